@@ -18,7 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 DATA = Path(os.environ["FASTGPU_INPUT_DIR"], "mnist")
 CHECKPOINTS = Path(os.environ["FASTGPU_CHECKPOINT_DIR"])
 OUTPUT = Path(os.environ["FASTGPU_OUTPUT_DIR"])
-BATCH_SIZE = 64  # over all ranks together
+BATCH_SIZE = 160  # over all ranks together
 
 Digits = tuple[torch.Tensor, torch.Tensor]
 
@@ -76,9 +76,9 @@ def train_epoch(epoch: int, model: nn.Module, optimizer: Optimizer, digits: Digi
     rank, world_size = dist.get_rank(), dist.get_world_size()
     # Order and dropout depend on the epoch alone, so a resumed run repeats an undisturbed one exactly.
     torch.manual_seed(epoch)
-    batches = torch.randperm(len(labels)).split(BATCH_SIZE)
+    batches = torch.split(torch.randperm(len(labels)), BATCH_SIZE)
     # A fresh wrapper too: DDP regroups gradients after its first step, which changes how sums round.
-    replica = DistributedDataParallel(model).train()
+    replica = DistributedDataParallel(model.train())
     losses = []
     for batch in batches:
         share = batch[rank::world_size]
@@ -107,7 +107,7 @@ def main() -> None:
     train_digits, test_digits = load_digits("train.npz", device), load_digits("test.npz", device)
     torch.manual_seed(0)
     model = build_model().to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     first_epoch = resume(model, optimizer) + 1
     board = (
         SummaryWriter(os.environ["FASTGPU_TENSORBOARD_DIR"], purge_step=first_epoch) if is_leader else None
