@@ -1,0 +1,41 @@
+"""Rent GPU machines from Airflow for one training run, save what they make and give them back."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fastgpu_airflow.hooks.fastgpu import FastGPUHook as FastGPUHook
+    from fastgpu_airflow.operators.reap import ReapClustersOperator as ReapClustersOperator
+    from fastgpu_airflow.operators.steps import LaunchTrainingOperator as LaunchTrainingOperator
+    from fastgpu_airflow.operators.steps import ProvisionClusterOperator as ProvisionClusterOperator
+    from fastgpu_airflow.operators.steps import ReleaseClusterOperator as ReleaseClusterOperator
+    from fastgpu_airflow.operators.steps import StageDatasetOperator as StageDatasetOperator
+    from fastgpu_airflow.operators.steps import UploadArtifactsOperator as UploadArtifactsOperator
+    from fastgpu_airflow.sensors.training import TrainingCompletionSensor as TrainingCompletionSensor
+    from fastgpu_airflow.specs.cluster import Cluster as Cluster
+    from fastgpu_airflow.specs.job import Job as Job
+    from fastgpu_airflow.task_groups import TrainingTaskGroup as TrainingTaskGroup
+
+__version__ = "0.1.0"
+
+# Airflow imports this package on every command, so nothing loads until it is asked for.
+_MODULES = {
+    "Cluster": "specs.cluster",
+    "FastGPUHook": "hooks.fastgpu",
+    "Job": "specs.job",
+    "LaunchTrainingOperator": "operators.steps",
+    "ProvisionClusterOperator": "operators.steps",
+    "ReapClustersOperator": "operators.reap",
+    "ReleaseClusterOperator": "operators.steps",
+    "StageDatasetOperator": "operators.steps",
+    "TrainingCompletionSensor": "sensors.training",
+    "TrainingTaskGroup": "task_groups",
+    "UploadArtifactsOperator": "operators.steps",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Validated models and errors. Nothing here does I/O."""

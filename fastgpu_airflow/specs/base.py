@@ -1,0 +1,118 @@
+"""What all specs share: short errors, and room for Airflow templates until they are rendered."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from fastgpu_airflow.specs.errors import ConfigError
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_AMOUNT = r"(\d+(?:\.\d+)?)\s*(min|[smhd]|$)\s*"
+
+
+def _seconds(value: object) -> object:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if not re.fullmatch(r"\d+(\.\d+)?|(\d+(\.\d+)?\s*(min|[smhd])\s*)+", text):
+        raise ValueError(f"{value!r} is not a duration; write seconds, or for example 90s, 15m, 1h30m or 2d")
+    return sum(float(amount) * _SECONDS[unit or "s"] for amount, unit in re.findall(_AMOUNT, text))
+
+
+def _words(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
+Words = Annotated[list[str], BeforeValidator(_words)]
+
+
+def is_unrendered(value: object) -> bool:
+    """Whether Airflow has yet to fill in this value: it holds a Jinja template, an XComArg or a param."""
+    if isinstance(value, str):
+        return "{{" in value or "{%" in value
+    if isinstance(value, Mapping):
+        return any(map(is_unrendered, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(is_unrendered, value))
+    return hasattr(value, "iter_references")
+
+
+class Spec(BaseModel):
+    """The constructor checks what it can while a DAG is parsed. `parse` checks everything."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise ConfigError(_explain(error, type(self).__name__)) from None
+
+    # Otherwise pydantic would build nested specs through the constructor, which lets templates pass.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @classmethod
+    def parse(cls, fields: object) -> Self:
+        try:
+            return cls.model_validate(fields, context="rendered")
+        except ValidationError as error:
+            raise ConfigError(_explain(error)) from None
+
+    def given(self) -> dict[str, Any]:
+        """The fields that were passed in, templates and all."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+    def check(self) -> None:
+        """Raise ValueError if the fields contradict each other."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, fields: Any) -> Any:
+        if not isinstance(fields, Mapping):
+            return fields
+        known = list(cls.model_fields)
+        for name in sorted(map(str, fields.keys() - known)):
+            close = difflib.get_close_matches(name.lower(), known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the fields are {', '.join(known)}"
+            raise ValueError(f"unknown field {name!r}; {hint}")
+        # An empty YAML key or form field means "not given".
+        return {name: value for name, value in fields.items() if value is not None and value != ""}
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _when_rendered(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        return value if info.context is None and is_unrendered(value) else validate(value)
+
+    @model_validator(mode="after")
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if info.context is not None or not is_unrendered(self.given()):
+            self.check()
+        return self
+
+
+def _explain(error: ValidationError, *root: str) -> str:
+    lines = []
+    for problem in error.errors(include_url=False):
+        where = ".".join(str(part) for part in (*root, *problem["loc"]) if part != "[key]")
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] in ("model_type", "dict_type"):
+            message = "expected `key: value` fields here"
+        lines.append(f"{where}: {message}" if where else message)
+    return "\n".join(lines)

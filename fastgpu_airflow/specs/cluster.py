@@ -1,0 +1,64 @@
+"""The machines that a run asks for."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from fastgpu_airflow.specs.base import Seconds, Spec, Words, is_unrendered
+
+MAX_NODES = 100
+_GPUS = re.compile(r"\s*([A-Za-z][\w -]*?)\s*(?::\s*([1-9]\d*))?\s*")
+
+
+class Cluster(Spec):
+    """Where a job runs. `local` and `ssh` ignore the fields about renting, so one DAG can serve all three."""
+
+    cloud: Literal["alibaba", "ssh", "local"] = "alibaba"
+    nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] | None = Field(
+        None, description="How many machines: 1, or on `ssh` every host, unless given."
+    )
+    hosts: Words = Field([], description="On `ssh`: ids of SSH connections, in rank order.")
+    instance_type: Words = Field([], description="One type or several; the cheapest in stock is taken.")
+    gpus: str | None = Field(None, description="GPU model and count per node, such as `A10:4`.")
+    zones: Words = Field([], description="Zones to try; all of the region's unless given.")
+    spot: bool = False
+    on_demand_fallback: bool = Field(False, description="Pay the full price when no spot machine is left.")
+    image: str | None = Field(None, description="An image id; the newest Ubuntu with drivers unless given.")
+    system_disk_gib: int = Field(200, ge=20, le=2048)
+    system_disk_category: str = "cloud_essd"
+    capacity_timeout: Seconds = Field(6 * 3600, description="How long to wait for machines to be in stock.")
+    lease: Annotated[Seconds, Field(ge=45 * 60, le=7 * 86400)] = Field(
+        2 * 3600, description="How long nodes outlive the last process that watched them."
+    )
+    keep_unsaved: Annotated[Seconds, Field(ge=3600, le=365 * 86400)] = Field(
+        3 * 86400, description="How long stopped nodes that hold the only copy of a result are kept."
+    )
+
+    @property
+    def size(self) -> int:
+        return self.nodes or (len(self.hosts) if self.cloud == "ssh" else 1)
+
+    @property
+    def gpu_request(self) -> tuple[str, int] | None:
+        match = _GPUS.fullmatch(self.gpus or "")
+        return (match[1], int(match[2] or 1)) if match else None
+
+    @field_validator("gpus")
+    @classmethod
+    def _model_and_count(cls, gpus: str | None) -> str | None:
+        if gpus and not is_unrendered(gpus) and not _GPUS.fullmatch(gpus):
+            raise ValueError(f"write a model and a count such as 'A10:4', not {gpus!r}")
+        return gpus
+
+    def check(self) -> None:
+        if self.cloud == "alibaba" and bool(self.instance_type) == bool(self.gpus):
+            raise ValueError("give either instance_type or gpus")
+        if self.cloud == "alibaba" and self.hosts:
+            raise ValueError("hosts are your own machines, so they need `cloud: ssh`")
+        if self.cloud == "ssh" and not self.hosts:
+            raise ValueError("`cloud: ssh` needs hosts, a list of SSH connection ids")
+        if self.cloud == "ssh" and self.size > len(self.hosts):
+            raise ValueError(f"nodes is {self.size}, but hosts lists only {len(self.hosts)}")
+        if len(set(self.hosts)) < len(self.hosts):
+            raise ValueError("hosts names a connection twice")

@@ -1,0 +1,45 @@
+"""Errors, sorted by what the caller should do next."""
+
+
+class FastGPUError(Exception):
+    """A failure whose message is written for the user, and holds no secret."""
+
+
+class PermanentError(FastGPUError):
+    """Trying again cannot help: a person must change something."""
+
+
+class TransientError(FastGPUError):
+    """The same step may well succeed later."""
+
+
+class ConfigError(PermanentError):
+    """A field, file, connection or account setting is wrong."""
+
+
+class TrainingFailedError(PermanentError):
+    """The job, or its setup, did not succeed."""
+
+
+class ResultsAtRiskError(TransientError):
+    """Nodes hold the only copy of a result, so they were kept."""
+
+
+class NoCapacityError(TransientError):
+    """The cloud has none of the requested machines just now."""
+
+
+class QuotaError(PermanentError):
+    """The account may not have more of these machines; another type or zone may still work."""
+
+
+class UnreachableError(TransientError):
+    """A node does not answer."""
+
+
+class NodeLostError(TransientError):
+    """A node is gone or unfit, and has to be replaced."""
+
+    def __init__(self, node_id: str, message: str) -> None:
+        super().__init__(message)
+        self.node_id = node_id

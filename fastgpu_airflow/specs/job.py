@@ -1,0 +1,82 @@
+"""What a run executes."""
+
+import os
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from fastgpu_airflow.specs.base import Seconds, Spec
+
+SECRET_REFERENCE = re.compile(r"(var|conn|env):(.+)")
+# Linux refuses to start a process that has a longer variable.
+_MAX_VALUE_BYTES = 128 * 1024 - 1024
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("is not a valid name for an environment variable")
+    return name
+
+
+def _variable_value(value: str) -> str:
+    if "\0" in value or len(value.encode()) > _MAX_VALUE_BYTES:
+        raise ValueError("an environment variable holds at most 127 KiB, and no NUL character")
+    return value
+
+
+def _reference(text: str) -> str:
+    if not SECRET_REFERENCE.fullmatch(text):
+        raise ValueError("name the secret instead of giving it: var:KEY, conn:ID.FIELD or env:NAME")
+    return text
+
+
+def _script(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is blank")
+    return text.replace("\r\n", "\n")
+
+
+def _lines(value: object) -> object:
+    is_lines = isinstance(value, list) and all(isinstance(line, str) for line in value)
+    return "\n".join(value) if is_lines else value  # type: ignore[arg-type]
+
+
+Location = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
+_Name = Annotated[str, AfterValidator(_variable_name)]
+_Script = Annotated[str, AfterValidator(_script)]
+
+
+class Job(Spec):
+    """A command, and the limits within which it runs."""
+
+    command: _Script = Field(description="Run by bash in the code folder.")
+    launcher: Literal["shell", "torchrun"] = Field(
+        "shell", description="`shell` runs the command once per node, `torchrun` once per process."
+    )
+    code: Location | None = Field(None, description="A folder sent to every node, less what git ignores.")
+    setup: Annotated[_Script, BeforeValidator(_lines)] | None = Field(
+        None, description="Run by bash in the code folder, once per node, while inputs arrive."
+    )
+    env: dict[_Name, Annotated[str, AfterValidator(_variable_value)]] = {}
+    secret_env: dict[_Name, Annotated[str, AfterValidator(_reference)]] = Field(
+        {}, description="Variables whose values are looked up at launch and never shown or stored."
+    )
+    processes_per_node: Annotated[int, Field(ge=1, le=256)] | None = Field(
+        None, description="For `torchrun`: one per GPU unless given."
+    )
+    max_restarts: int = Field(3, ge=0, le=1000, description="Restarts after machine faults and stalls.")
+    max_runtime: Seconds | None = Field(None, description="Training time, summed over restarts.")
+    max_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = Field(
+        None, description="Estimated cost of all nodes, in the account's currency."
+    )
+    stall_timeout: Seconds | None = Field(
+        None, description="Restart a job that neither logs nor writes a file for this long."
+    )
+    keep_checkpoints: int = Field(3, ge=1, le=20, description="Whole checkpoints kept in the store.")
+
+    def check(self) -> None:
+        if self.processes_per_node and self.launcher == "shell":
+            raise ValueError("processes_per_node needs `launcher: torchrun`")
+        for name in sorted(self.env.keys() & self.secret_env.keys()):
+            raise ValueError(f"{name} is in both env and secret_env")

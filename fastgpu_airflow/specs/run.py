@@ -1,0 +1,86 @@
+"""A run: the handle that passes from step to step."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from fastgpu_airflow.specs.base import Spec
+from fastgpu_airflow.specs.cluster import Cluster
+from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.job import SECRET_REFERENCE, Job, Location
+
+DEFAULT_CONN_ID = "fastgpu_default"
+
+
+def _input_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w. -]{0,99}", name):
+        raise ValueError("an input's name becomes a folder: use letters, digits, '_', '.' and '-'")
+    return name
+
+
+class Origin(Spec):
+    """Who started a run, so that a reaper can ask whether it still lives."""
+
+    deployment: str
+    dag_id: str | None = None
+    run_id: str | None = None
+
+
+class Run(Spec):
+    """Everything needed to find, or build again, a run's cluster and job. It holds no address or secret."""
+
+    name: str = Field(pattern=r"^[a-z][a-z0-9-]{1,55}$")
+    origin: Origin
+    generation: str = Field("0", description="Changes when a person asks for the same run again.")
+    conn_id: str = DEFAULT_CONN_ID
+    cluster: Cluster
+    inputs: dict[Annotated[str, AfterValidator(_input_name)], Annotated[Location, Field(min_length=1)]] = {}
+    job: Job | None = None
+    output: Location | None = None
+    eager: bool = Field(False, description="Give nodes back once results are safe, ahead of the release step.")
+
+    def handle(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def redacted(self) -> Self:
+        """A copy that is fit to store: URLs lose their passwords and signatures."""
+        return self.model_copy(update={"inputs": {name: redact(url) for name, url in self.inputs.items()}})
+
+    def relative_to(self, folder: Path) -> Self:
+        """A copy in which every local path is absolute."""
+
+        def absolute(location: str | None) -> str | None:
+            if location is None or "://" in location or SECRET_REFERENCE.fullmatch(location):
+                return location
+            return str((folder / Path(location).expanduser()).resolve())
+
+        return self.model_copy(
+            update={
+                "inputs": {name: absolute(location) for name, location in self.inputs.items()},
+                "job": self.job and self.job.model_copy(update={"code": absolute(self.job.code)}),
+                "output": absolute(self.output),
+            }
+        )
+
+    def require_job(self) -> Job:
+        if self.job is None:
+            raise ConfigError("job: this step needs one; pass it here or to an earlier step")
+        return self.job
+
+
+def cluster_name(label: str, *identity: object) -> str:
+    """A name that people can read, is legal as a host name and differs whenever `identity` does."""
+    slug = re.sub(r"[^a-z0-9]+", "-", label.lower()).lstrip("-0123456789")[:30].rstrip("-")
+    return f"{slug or 'run'}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]}"
+
+
+def redact(location: str) -> str:
+    if not location.lower().startswith(("http://", "https://")):
+        return location
+    url = urlsplit(location)
+    return url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
