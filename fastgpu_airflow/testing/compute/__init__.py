@@ -1,0 +1,1 @@
+"""ECS, VPC and the instance metadata service."""

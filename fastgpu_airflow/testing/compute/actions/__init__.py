@@ -1,0 +1,53 @@
+"""Each API action, as a function from the region and the parameters to the reply."""
+
+from collections.abc import Callable
+
+from ..region import Region
+from ..rpc import Params, Reply
+from . import instances, launch, listing, planning, security_groups, tagging, vpcs
+
+Action = Callable[[Region, Params], Reply]
+
+ECS_VERSION = "2014-05-26"
+VPC_VERSION = "2016-04-28"
+
+ACTIONS_BY_VERSION: dict[str, dict[str, Action]] = {
+    ECS_VERSION: {
+        "RunInstances": launch.run_instances,
+        "DescribeInstances": listing.describe_instances,
+        "DeleteInstance": instances.delete_instance,
+        "DeleteInstances": instances.delete_instances,
+        "StopInstance": instances.stop_instance,
+        "StopInstances": instances.stop_instances,
+        "StartInstance": instances.start_instance,
+        "StartInstances": instances.start_instances,
+        "ModifyInstanceAutoReleaseTime": instances.modify_auto_release_time,
+        "TagResources": tagging.tag_ecs_resources,
+        "UntagResources": tagging.untag_ecs_resources,
+        "DescribeInstanceTypes": planning.describe_instance_types,
+        "DescribeZones": planning.describe_zones,
+        "DescribeAvailableResource": planning.describe_available_resource,
+        "DescribePrice": planning.describe_price,
+        "DescribeImages": planning.describe_images,
+        "DescribeImageFromFamily": planning.describe_image_from_family,
+        "CreateSecurityGroup": security_groups.create,
+        "AuthorizeSecurityGroup": security_groups.authorize,
+        "RevokeSecurityGroup": security_groups.revoke,
+        "ModifySecurityGroupPolicy": security_groups.modify_policy,
+        "DescribeSecurityGroups": security_groups.describe,
+        "DescribeSecurityGroupAttribute": security_groups.describe_attribute,
+        "DeleteSecurityGroup": security_groups.delete,
+    },
+    VPC_VERSION: {
+        "CreateVpc": vpcs.create_vpc,
+        "DescribeVpcs": vpcs.describe_vpcs,
+        "DeleteVpc": vpcs.delete_vpc,
+        "CreateVSwitch": vpcs.create_vswitch,
+        "DescribeVSwitches": vpcs.describe_vswitches,
+        "DeleteVSwitch": vpcs.delete_vswitch,
+        "TagResources": tagging.tag_vpc_resources,
+        "UnTagResources": tagging.untag_vpc_resources,
+    },
+}
+
+REGION_OPTIONAL = {"DeleteInstance", "StopInstance", "StartInstance", "DescribeInstanceTypes"}

@@ -1,0 +1,85 @@
+"""The metadata service, which each instance reaches on its own private address."""
+
+from __future__ import annotations
+
+import secrets
+
+from aiohttp import web
+
+from ..clock import Clock
+from ..server import BackgroundServers, Listener
+from .catalogue import REGION
+from .instance import Instance
+from .rpc import format_time
+
+_TOKEN_HEADER = "X-aliyun-ecs-metadata-token"
+_LONGEST_TOKEN_SECONDS = 21600
+
+
+class MetadataService:
+    def __init__(self, servers: BackgroundServers, clock: Clock, port: int) -> None:
+        self.port = port
+        self._servers = servers
+        self._clock = clock
+        self._instances: dict[str, Instance] = {}
+        self._listeners: dict[Instance, Listener] = {}
+        self._token_expiry: dict[tuple[Instance, str], float] = {}
+        self._app = web.Application()
+        self._app.router.add_put("/latest/api/token", self._issue_token)
+        self._app.router.add_get("/latest/{item:.*}", self._read)
+
+    def open(self, instance: Instance) -> None:
+        if instance.params.get("HttpEndpoint") != "disabled":
+            self._instances[instance.private_ip] = instance
+            self._listeners[instance] = self._servers.serve(self._app, instance.private_ip, self.port)
+
+    def close(self, instance: Instance) -> None:
+        if listener := self._listeners.pop(instance, None):
+            listener.close()
+
+    def _caller(self, request: web.Request) -> Instance:
+        address, _ = request.get_extra_info("sockname", ("", 0))
+        if address not in self._instances:
+            raise web.HTTPForbidden
+        return self._instances[address]
+
+    async def _issue_token(self, request: web.Request) -> web.Response:
+        if "X-Forwarded-For" in request.headers:
+            raise web.HTTPForbidden
+        lifetime = request.headers.get(f"{_TOKEN_HEADER}-ttl-seconds", "")
+        if not (lifetime.isdecimal() and 1 <= int(lifetime) <= _LONGEST_TOKEN_SECONDS):
+            raise web.HTTPBadRequest
+        token = secrets.token_urlsafe()
+        self._token_expiry[self._caller(request), token] = self._clock.now() + int(lifetime)
+        return web.Response(text=token)
+
+    async def _read(self, request: web.Request) -> web.Response:
+        instance = self._caller(request)
+        if token := request.headers.get(_TOKEN_HEADER):
+            if self._token_expiry.get((instance, token), 0) <= self._clock.now():
+                raise web.HTTPUnauthorized
+        elif instance.params.get("HttpTokens") == "required":
+            raise web.HTTPForbidden
+        item = request.match_info["item"]
+        if item == "user-data" and instance.user_data:
+            return web.Response(body=instance.user_data)
+        if value := _items(instance).get(item):
+            return web.Response(text=value)
+        raise web.HTTPNotFound
+
+
+def _items(instance: Instance) -> dict[str, str | None]:
+    items = {
+        "hostname": instance.host_name,
+        "image-id": instance.image.id,
+        "instance-id": instance.id,
+        "instance/instance-type": instance.instance_type,
+        "instance/spot/termination-time": format_time(instance.reclaim_at) if instance.reclaim_at else None,
+        "private-ipv4": instance.private_ip,
+        "public-ipv4": instance.public_ip,
+        "region-id": REGION,
+        "vpc-id": instance.vpc_id,
+        "vswitch-id": instance.vswitch_id,
+        "zone-id": instance.zone,
+    }
+    return {f"meta-data/{name}": value for name, value in items.items()}

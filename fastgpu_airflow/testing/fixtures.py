@@ -1,0 +1,97 @@
+"""pytest fixtures. Load them with `pytest_plugins = ["fastgpu_airflow.testing.fixtures"]`."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import socket
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from fastgpu_airflow import testing
+
+if TYPE_CHECKING:
+    from . import Emulator, SshHost
+
+# The credentials SDK reads this once, when it is imported.
+os.environ["ALIBABA_CLOUD_ECS_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def sandbox() -> None:
+    """Skip the test where sandboxed machines cannot run; in CI, fail it."""
+    from .machines import SandboxUnavailableError, require_sandbox
+
+    try:
+        require_sandbox()
+    except SandboxUnavailableError as error:
+        if os.environ.get("CI"):
+            pytest.fail(str(error), pytrace=False)
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def emulator(sandbox: None, monkeypatch: pytest.MonkeyPatch) -> Iterator[Emulator]:
+    """A fresh cloud whose instances are real SSH servers, with the environment pointing at it."""
+    with testing.Emulator() as cloud:
+        _point_at(cloud, monkeypatch)
+        yield cloud
+
+
+@pytest.fixture
+def api_emulator(monkeypatch: pytest.MonkeyPatch) -> Iterator[Emulator]:
+    """Like `emulator`, but instances exist only in the API."""
+    with testing.Emulator(machines=testing.NoMachines()) as cloud:
+        _point_at(cloud, monkeypatch)
+        yield cloud
+
+
+@pytest.fixture
+def ssh_hosts(sandbox: None, monkeypatch: pytest.MonkeyPatch) -> Iterator[list[SshHost]]:
+    """Two hosts, each with an Airflow connection named by its `conn_id`."""
+    with testing.SshHost("host-a") as first, testing.SshHost("host-b") as second:
+        for host in (first, second):
+            monkeypatch.setenv(f"AIRFLOW_CONN_{host.conn_id.upper()}", host.connection_json())
+        yield [first, second]
+
+
+@pytest.fixture
+def loopback_only(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Make this process's connections, datagrams and DNS look-ups raise unless they stay on loopback."""
+    for method in ("connect", "connect_ex", "sendto"):
+        monkeypatch.setattr(socket.socket, method, _guard_method(getattr(socket.socket, method)))
+    monkeypatch.setattr(socket, "getaddrinfo", _guard_resolver(socket.getaddrinfo))
+
+
+def _point_at(cloud: Emulator, monkeypatch: pytest.MonkeyPatch) -> None:
+    for name, value in cloud.environment().items():
+        monkeypatch.setenv(name, value)
+
+
+def _guard_method(method: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(self: socket.socket, *arguments: Any) -> Any:
+        if self.family in (socket.AF_INET, socket.AF_INET6) and not _is_local(host := arguments[-1][0]):
+            raise PermissionError(f"Tests may only reach loopback, not {host}")
+        return method(self, *arguments)
+
+    return guarded
+
+
+def _guard_resolver(resolve: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(host: str | bytes | None, *arguments: Any, **options: Any) -> Any:
+        name = host.decode() if isinstance(host, bytes) else host
+        if name and name != socket.gethostname() and not _is_local(name):
+            raise socket.gaierror(socket.EAI_NONAME, f"Tests may only reach loopback, not {name}")
+        return resolve(host, *arguments, **options)
+
+    return guarded
+
+
+def _is_local(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host in ("", "localhost")
+    return address.is_loopback or address.is_unspecified

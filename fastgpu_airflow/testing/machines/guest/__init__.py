@@ -1,0 +1,1 @@
+"""Programs that are copied into a machine and run there, on the standard library alone."""

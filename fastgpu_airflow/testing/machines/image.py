@@ -1,0 +1,153 @@
+"""A machine's file system: a disk of its own, with the host's programs mounted read-only."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from .keys import new_host_keys
+from .protocol import MachineSpec
+from .sandbox import SYSTEM_PATH
+
+TOOLS = "/opt/image"
+PLAIN_PATH = f"{TOOLS}/bin:{SYSTEM_PATH}"
+# Python under another name, so that `pkill python` inside does not switch the machine off.
+INIT_COMMAND = (f"{TOOLS}/init", "-I", "-S", f"{TOOLS}/init.py")
+GPUS_FILE = "etc/gpus.json"
+
+_HOST_TREES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
+_HOST_SETTINGS = (
+    "alternatives",
+    "crypto-policies",
+    "fonts",
+    "ld.so.cache",
+    "localtime",
+    "openmpi",
+    "os-release",
+    "pki",
+    "protocols",
+    "services",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+)
+_DIRECTORIES = ("home", "mnt", "root/.ssh", "srv", "tmp", "var/lib", "var/log", "var/tmp", "var/empty")
+
+
+def write_disk(disk: Path, spec: MachineSpec) -> None:
+    """Lay out what a freshly imaged machine holds."""
+    for directory in _DIRECTORIES:
+        (disk / directory).mkdir(parents=True)
+    for directory, mode in {"root": 0o700, "root/.ssh": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}.items():
+        (disk / directory).chmod(mode)
+    (disk / "var/run").symlink_to("../run")
+    _write_settings(disk / "etc", spec)
+    _write_tools(disk / TOOLS.lstrip("/"), with_gpu_driver=bool(spec.gpus))
+    _write(disk / "root/.ssh/authorized_keys", "", 0o600)
+    _write(disk / "var/log/lastlog", "")
+    _write(disk / GPUS_FILE, json.dumps(list(_describe_gpus(spec))))
+    if spec.user_data:
+        _write(disk / "etc/cloud/user-data", spec.user_data, 0o700)
+
+
+def write_sshd_config(disk: Path, addresses: Sequence[str], port: int) -> None:
+    lines = [
+        *(f"ListenAddress {address}:{port}" for address in addresses),
+        "PidFile /run/sshd.pid",
+        "PermitRootLogin prohibit-password",
+        "PasswordAuthentication no",
+        "PrintMotd no",
+        f"SetEnv PATH={PLAIN_PATH}",
+        "Subsystem sftp internal-sftp",
+    ]
+    _write(disk / "etc/ssh/sshd_config", "\n".join(lines) + "\n")
+
+
+def mount_arguments(disk: Path, disk_bytes: int | None) -> list[str]:
+    """Return the bubblewrap options that assemble the file system."""
+    if disk_bytes is None:
+        arguments = ["--bind", str(disk), "/"]
+    else:
+        # Only a tmpfs can be given a size without privileges. What a login needs stays on the real disk.
+        arguments = ["--size", str(disk_bytes), "--tmpfs", "/"]
+        for directory in _DIRECTORIES:
+            arguments += ["--dir", f"/{directory}"]
+        for kept in ("/etc", "/root/.ssh", TOOLS):
+            arguments += ["--bind", f"{disk}{kept}", kept]
+    for path in (*_HOST_TREES, *(f"/etc/{name}" for name in _HOST_SETTINGS), *_python_trees()):
+        arguments += ["--ro-bind-try", path, path]
+    # Root needs no capability to change the kernel's settings, and they are the host's.
+    arguments += ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys"]
+    return [*arguments, "--dev", "/dev", "--tmpfs", "/run", "--dir", "/run/sshd"]
+
+
+def _python_trees() -> list[str]:
+    """Return what this interpreter needs outside /usr, under each name that leads to it."""
+    trees = {sys.prefix, sys.base_prefix}
+    link = Path(sys.executable)
+    while link.is_symlink():
+        link = Path(os.path.normpath(link.parent / link.readlink()))
+        trees.add(str(link.parent.parent))
+    trees |= {os.path.realpath(tree) for tree in trees}
+    return sorted(tree for tree in trees if tree != "/" and not Path(tree).is_relative_to("/usr"))
+
+
+def _write_settings(etc: Path, spec: MachineSpec) -> None:
+    hosts = {"localhost": "127.0.0.1", **spec.hosts}
+    login_path = f"{TOOLS}/login:{Path(sys.executable).parent}:{PLAIN_PATH}"
+    settings = {
+        # sshd's unprivileged user is root too, since a user namespace maps no other.
+        "passwd": "root:*:0:0:root:/root:/bin/bash\nsshd:*:0:0::/run/sshd:/bin/false\n",
+        "group": "root:*:0:\n",
+        "hostname": f"{spec.host_name}\n",
+        "hosts": "".join(f"{address} {name}\n" for name, address in hosts.items()),
+        # Without DNS, no look-up leaves the host.
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        "profile": f"export PATH={shlex.quote(login_path)}\n",
+    }
+    for name, content in settings.items():
+        _write(etc / name, content)
+    for key_type, key in new_host_keys().items():
+        _write(etc / f"ssh/ssh_host_{key_type}_key", key.private, 0o600)
+        _write(etc / f"ssh/ssh_host_{key_type}_key.pub", key.public + "\n")
+
+
+def _write_tools(tools: Path, *, with_gpu_driver: bool) -> None:
+    guest = files(__package__) / "guest"
+    interpreter = os.path.realpath(sys.executable)
+    _write(tools / "init.py", (guest / "init.py").read_text())
+    (tools / "init").symlink_to(interpreter)
+    _write(tools / "login/python", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n', 0o755)
+    programs = dict.fromkeys(("shutdown", "poweroff", "halt"), "shutdown.py")
+    if with_gpu_driver:
+        programs["nvidia-smi"] = "nvidia_smi.py"
+    for name, source in programs.items():
+        _write(tools / "bin" / name, f"#!{TOOLS}/init -IS\n{(guest / source).read_text()}", 0o755)
+    if not shutil.which("python3", path=SYSTEM_PATH):
+        (tools / "bin/python3").symlink_to(interpreter)
+
+
+def _describe_gpus(spec: MachineSpec) -> Iterator[dict[str, object]]:
+    for index, gpu in enumerate(spec.gpus):
+        yield {
+            "index": index,
+            "name": gpu.name,
+            "uuid": f"GPU-{uuid.uuid4()}",
+            "driver_version": "570.133.20",
+            "utilization.gpu": 0,
+            "memory.used": 0,
+            "memory.total": gpu.memory_mib,
+            "ecc.errors.uncorrected.volatile.total": gpu.ecc_errors,
+        }
+
+
+def _write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    path.chmod(mode)
