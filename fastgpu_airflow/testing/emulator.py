@@ -11,7 +11,7 @@ from typing import Self
 
 from .addresses import AddressBlock
 from .clock import Clock
-from .compute.actions import ECS_VERSION, VPC_VERSION
+from .compute.actions import ACTION_NAMES, ECS_VERSION, VPC_VERSION
 from .compute.catalogue import REGION, ZONES, Image
 from .compute.faults import Call, Faults
 from .compute.fleet import METADATA_HOST, Fleet
@@ -53,7 +53,7 @@ class Emulator:
     ) -> None:
         self.clock = Clock()
         self.delays = delays or Delays()
-        self.faults = Faults(self.clock)
+        self.faults = Faults(self.clock, ACTION_NAMES)
         self.market = Market()
         self.quotas = Quotas()
         self._root = root

@@ -8,7 +8,7 @@ import oss2
 import pytest
 from alibabacloud_ecs20140526.models import DescribeInstancesRequest
 
-from fastgpu_airflow.testing import Emulator, NoMachines
+from fastgpu_airflow.testing import Delays, Emulator, NoMachines
 
 from .account import Account, refused
 
@@ -60,6 +60,20 @@ def test_injected_errors_come_in_order_then_end(account):
             account.listed()
     assert account.listed() == []
     assert len(account.cloud.calls_to("DescribeInstances")) == 4
+
+
+def test_a_misspelt_fault_is_an_error(api_emulator):
+    with pytest.raises(ValueError, match="no action RunInstance"):
+        api_emulator.faults.drop_reply("RunInstance")
+
+
+def test_without_delays_an_instance_comes_and_goes_at_once():
+    with Emulator(machines=NoMachines(), delays=Delays.none()) as cloud:
+        account = Account(cloud)
+        instance_ids = account.request()
+        assert account.listed()[0]["Status"] == "Running"
+        account.ecs("DeleteInstances", InstanceId=instance_ids, Force=True)
+        assert account.listed() == []
 
 
 def test_throttling_lifts_with_the_next_minute(account):

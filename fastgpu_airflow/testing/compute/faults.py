@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,8 +55,9 @@ class Interference:
 class Faults:
     """An action is an API name such as `RunInstances`, or `*`. `times=None` lasts until `clear()`."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, actions: Collection[str]) -> None:
         self._clock = clock
+        self._actions = {*actions, ANY_ACTION}
         self._lock = threading.Lock()
         self._interferences: list[Interference] = []
         self._denied: set[str] = set()
@@ -83,6 +84,7 @@ class Faults:
 
     def deny(self, *actions: str) -> None:
         """Withdraw the permission for these actions."""
+        self._require_known(*actions)
         self._denied.update(actions)
 
     def allow(self, *actions: str) -> None:
@@ -90,6 +92,7 @@ class Faults:
 
     def throttle(self, action: str, *, seconds: float | None = None) -> None:
         """Answer `Throttling` for so long, by default until the clock's next minute begins."""
+        self._require_known(action)
         now = self._clock.now()
         self._throttled_until[action] = now + (60 - now % 60 if seconds is None else seconds)
 
@@ -143,7 +146,13 @@ class Faults:
                 each.times -= 1
             return taken
 
+    def _require_known(self, *actions: str) -> None:
+        # A misspelt fault would never strike, and its test would pass for the wrong reason.
+        if unknown := set(actions) - self._actions:
+            raise ValueError(f"The emulator has no action {', '.join(sorted(unknown))}")
+
     def _add(self, interference: Interference) -> None:
+        self._require_known(interference.action)
         with self._lock:
             self._interferences.append(interference)
 

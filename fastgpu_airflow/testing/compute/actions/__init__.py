@@ -50,4 +50,5 @@ ACTIONS_BY_VERSION: dict[str, dict[str, Action]] = {
     },
 }
 
+ACTION_NAMES = {name for actions in ACTIONS_BY_VERSION.values() for name in actions}
 REGION_OPTIONAL = {"DeleteInstance", "StopInstance", "StartInstance", "DescribeInstanceTypes"}
