@@ -4,6 +4,11 @@
 class FastGPUError(Exception):
     """A failure whose message is written for the user, and holds no secret."""
 
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        #: The cloud's own name for the error, if it came from one.
+        self.code = code
+
 
 class PermanentError(FastGPUError):
     """Trying again cannot help: a person must change something."""
@@ -27,6 +32,9 @@ class ResultsAtRiskError(TransientError):
 
 class NoCapacityError(TransientError):
     """The cloud has none of the requested machines just now."""
+
+    #: For how many seconds the run wants this tried again.
+    patience = 0.0
 
 
 class QuotaError(PermanentError):

@@ -42,7 +42,9 @@ class Run(Spec):
     inputs: dict[Annotated[str, AfterValidator(_input_name)], Annotated[Location, Field(min_length=1)]] = {}
     job: Job | None = None
     output: Location | None = None
-    eager: bool = Field(False, description="Give nodes back once results are safe, ahead of the release step.")
+    eager: bool = Field(
+        False, description="Give nodes back once results are safe, ahead of the release step."
+    )
 
     def handle(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -1,0 +1,203 @@
+"""Saving each state in which the checkpoint folder rests, with a ledger of when it did.
+
+A node cannot know whether the others have finished their share. A controller works that out from the ledgers.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from . import layout, processes
+from .attempt import Attempt
+from .files import Found, describe, walk
+from .home import Home, recall, remember
+from .rests import Rest, RestFinder, State
+from .upload import Outgoing, Uploader
+from .wire import AgentError, Json
+
+_FOREVER = 1e12
+_BACKLOG = 4
+_LEDGER_LENGTH = 2000
+
+
+class _Snapshot(NamedTuple):
+    serial: int
+    rest: Rest
+    #: Holds the new files as they were, since the job may replace them before they are sent.
+    pinned: Path
+
+    def row(self) -> Json:
+        times = {"since": self.rest.since, "until": self.rest.until, "needed": self.rest.needed}
+        return {"serial": self.serial, "empty": not self.rest.state, **times}
+
+
+class Checkpoints:
+    def __init__(self, home: Home, rank: int, uploader: Uploader) -> None:
+        self._home, self._rank, self._uploader = home, rank, uploader
+        self._entries: dict[Found, Json] = {}
+        #: Restored files that another node wrote, and saves.
+        self._foreign: dict[Found, Json] = {}
+        self._backlog: deque[_Snapshot] = deque()
+        self._ledger: deque[_Snapshot] = deque(maxlen=_LEDGER_LENGTH)
+        self._inodes: dict[str, Found] = {}
+        self._rewrites_in_place = False
+        self._serial = 0
+        self._earlier: list[Json] = []
+        self._published: list[Json] = []
+        self._lock = threading.Lock()
+        self.wake = threading.Event()
+
+    @property
+    def newest(self) -> float | None:
+        """When the newest published state began."""
+        return self._published[-1]["since"] if self._published else None
+
+    def keep_only(self, wanted: dict[str, Json]) -> set[str]:
+        """Before a restore: empty the folder of all but these entries, and say which of them it has."""
+        known, kept = {**self._foreign, **self._entries}, set()
+        for file in list(walk(self._home.checkpoints)):
+            digest = known.get(file, {}).get("sha256")
+            if digest and digest == wanted.get(file.path, {}).get("sha256"):
+                kept.add(file.path)
+        _remove_all_but(self._home.checkpoints, "", kept)
+        return kept
+
+    def adopt(self, entries: dict[str, Json], own: set[str]) -> None:
+        files = [file for file in walk(self._home.checkpoints) if file.path in entries]
+        self._entries = {file: entries[file.path] for file in files if file.path in own}
+        self._foreign = {file: entries[file.path] for file in files if file.path not in own}
+
+    def open_ledger(self, attempt: int) -> None:
+        """Carry on with the rows that were published before the agent was restarted, if any."""
+        self._ledger.clear()
+        self._earlier = self._published = recall(self._home.state / f"ledger-{attempt}.json", [])
+
+    def watch(self, attempt: Attempt, timing: Json) -> None:
+        """Observe the folder for as long as the attempt runs."""
+        device = self._home.root.stat().st_dev
+        finder = RestFinder(
+            self._home.checkpoints,
+            timing["quiet"],
+            lambda: processes.inodes_open_for_writing(attempt.pids(), device),
+            attempt.now(),
+        )
+        while attempt.ending is None:
+            began = time.monotonic()
+            with self._lock, suppress(OSError):
+                state = self._look()
+                # Checked after looking: what was seen while the job was sound is not the debris of a crash.
+                rest = finder.observe(state, attempt.now()) if attempt.is_sound() else None
+                if rest:
+                    self._pin(rest)
+            settled = finder.current is not None and finder.current.needed == timing["quiet"]
+            time.sleep(max(timing["scan"] / (2 if settled else 10), 10 * (time.monotonic() - began)))
+
+    def save_some(self, attempt: int, heartbeat: float | None) -> None:
+        """With several nodes, each must keep vouching that its folder has not changed."""
+        while self._backlog:
+            with self._lock:
+                snapshot = self._backlog.popleft()
+            try:
+                self._send(attempt, snapshot)
+            except (AgentError, OSError):
+                self._backlog.appendleft(snapshot)
+                raise
+            self._publish(attempt)
+        if heartbeat and self._ledger and self._ledger[-1].rest.until - self._vouched() >= heartbeat:
+            self._publish(attempt)
+
+    def save_all(self, attempt: int, ended: float, deliberately: bool) -> None:
+        """The last state is saved in any case, but counts as a rest only if the job chose to end there."""
+        with self._lock:
+            rest = Rest(self._look(), ended)
+        self.save_some(attempt, None)
+        rest.until, rest.needed = (_FOREVER, 0.0) if deliberately else (ended, _FOREVER)
+        if not self._send(attempt, self._number(rest)):
+            raise AgentError("a checkpoint file is still being changed")
+        self._publish(attempt)
+
+    def _look(self) -> State:
+        files = walk(self._home.checkpoints)
+        return {file.path: file for file in files if not file.folder and file not in self._foreign}
+
+    def _number(self, rest: Rest) -> _Snapshot:
+        # Milliseconds, so that the numbers still rise after the agent has been restarted.
+        self._serial = max(self._serial + 1, time.time_ns() // 1_000_000)
+        return _Snapshot(self._serial, rest, self._home.state / f"pinned-{self._serial}")
+
+    def _pin(self, rest: Rest) -> None:
+        snapshot = self._number(rest)
+        for number, file in enumerate(rest.state.values()):
+            earlier = self._inodes.get(file.path, file)
+            self._rewrites_in_place |= earlier != file and earlier.inode == file.inode
+            if file not in self._entries and file.link is None:
+                snapshot.pinned.mkdir(exist_ok=True)
+                self._pin_file(file, snapshot.pinned / str(number))
+        self._inodes = rest.state
+        self._backlog.append(snapshot)
+        while len(self._backlog) > _BACKLOG:
+            shutil.rmtree(self._backlog.popleft().pinned, ignore_errors=True)
+        self.wake.set()
+
+    def _pin_file(self, file: Found, pin: Path) -> None:
+        """A hard link is free, but only a copy survives an overwrite. Without a pin, the upload races."""
+        source = self._home.checkpoints / file.path
+        with suppress(OSError):
+            if self._rewrites_in_place and shutil.disk_usage(pin.parent).free > 4 * file.size:
+                shutil.copyfile(source, pin)
+                os.utime(pin, ns=(source.stat().st_mtime_ns,) * 2)
+            else:
+                os.link(source.resolve(), pin)
+
+    def _send(self, attempt: int, snapshot: _Snapshot) -> bool:
+        folder = layout.snapshot_folder(attempt, self._rank, snapshot.serial)
+        state, outgoing = snapshot.rest.state, []
+        for number, file in enumerate(state.values()):
+            pin = snapshot.pinned / str(number)
+            if file not in self._entries:
+                source = pin if pin.exists() else self._home.checkpoints / file.path
+                outgoing.append(Outgoing(file, source, None, folder))
+        self._uploader.send(outgoing, self._sent)
+        complete = all(file in self._entries for file in state.values())
+        if complete:
+            files = {path: self._entries[file] for path, file in state.items()}
+            if files:
+                self._uploader.put_json(layout.snapshot_key(attempt, self._rank, snapshot.serial), files)
+            self._entries = {file: self._entries[file] for file in state.values()}
+            self._ledger.append(snapshot)
+        shutil.rmtree(snapshot.pinned, ignore_errors=True)
+        return complete
+
+    def _sent(self, file: Outgoing, entry: Json) -> None:
+        with suppress(OSError):
+            now = file.found if file.found.link else describe("", file.source.stat())
+            if (now.size, now.modified_ns) == (file.found.size, file.found.modified_ns):
+                self._entries[file.found] = {**entry, "written": file.found.modified_ns}
+
+    def _vouched(self) -> float:
+        return float(self._published[-1]["until"]) if self._published else 0.0
+
+    def _publish(self, attempt: int) -> None:
+        ledger = self._earlier + [snapshot.row() for snapshot in self._ledger]
+        self._uploader.put_json(layout.ledger_key(attempt, self._rank), ledger)
+        self._published = ledger
+        with suppress(OSError):
+            remember(self._home.state / f"ledger-{attempt}.json", ledger)
+
+
+def _remove_all_but(folder: Path, prefix: str, kept: set[str]) -> None:
+    """Empty folders go too: a script takes `step-20/` for a checkpoint whatever it holds."""
+    for child in list(folder.iterdir()):
+        if child.is_dir() and not child.is_symlink():
+            _remove_all_but(child, f"{prefix}{child.name}/", kept)
+            with suppress(OSError):
+                child.rmdir()
+        elif prefix + child.name not in kept:
+            child.unlink()

@@ -1,0 +1,52 @@
+"""The folder that holds everything of one run on one node."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from .files import write_atomically
+
+
+class Home:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.code = root / "code"
+        self.inputs = root / "inputs"
+        self.output = root / "output"
+        self.checkpoints = root / "checkpoints"
+        self.tensorboard = root / "tensorboard"
+        self.logs = root / "logs"
+        self.state = root / "state"
+        self.notice = root / "notice"
+        #: What is only true until the machine restarts: a power cut may have lost unwritten data.
+        self.this_boot = self.state / Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    @property
+    def saved_folders(self) -> tuple[Path, ...]:
+        return self.output, self.checkpoints, self.tensorboard, self.logs
+
+    def create(self) -> None:
+        for folder in (self.code, self.inputs, self.this_boot, *self.saved_folders):
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def variables(self) -> dict[str, str]:
+        return {
+            "FASTGPU_INPUT_DIR": str(self.inputs),
+            "FASTGPU_OUTPUT_DIR": str(self.output),
+            "FASTGPU_CHECKPOINT_DIR": str(self.checkpoints),
+            "FASTGPU_TENSORBOARD_DIR": str(self.tensorboard),
+            "FASTGPU_NOTICE_FILE": str(self.notice),
+        }
+
+
+def remember(file: Path, value: object) -> None:
+    write_atomically(file, [json.dumps(value).encode()])
+
+
+def recall(file: Path, default: Any = None) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except (FileNotFoundError, ValueError):  # A power cut can leave the file empty.
+        return default

@@ -1,0 +1,65 @@
+"""Where things lie under a run's output. Agents and controllers share these names."""
+
+from __future__ import annotations
+
+MANIFEST = "_manifest.json"
+NODES = "_nodes/"
+LOGS = "_logs/"
+TENSORBOARD = "_tensorboard/"
+CHECKPOINTS = "_checkpoints/"
+OLDER_CHECKPOINTS = "_checkpoints_older/"
+UNPROVEN_CHECKPOINTS = "_checkpoints_unproven/"
+RENAMED = "_renamed/"
+PREVIOUS = "_previous/"
+
+#: Working files, removed once the manifest is written.
+STATE = "_state/"
+JOURNAL = STATE + "run.json"
+INDEXES = STATE + "indexes/"
+PARTS = STATE + "parts/"
+LEDGERS = STATE + "ledgers/"
+SNAPSHOTS = STATE + "snapshots/"
+
+MADE_AT_COMMIT = (MANIFEST, CHECKPOINTS, OLDER_CHECKPOINTS, UNPROVEN_CHECKPOINTS, RENAMED)
+_RESERVED = {name.rstrip("/") for name in (*MADE_AT_COMMIT, NODES, LOGS, TENSORBOARD, PREVIOUS, STATE)}
+# Stores allow 1,023 bytes, of which the output's own prefix takes some.
+MAX_KEY_BYTES = 700
+
+
+def is_reserved(path: str) -> bool:
+    return path.partition("/")[0] in _RESERVED
+
+
+def output_key(rank: int, path: str) -> str:
+    """Where a node saves an output file. The commit moves it up if no lower rank claims the path."""
+    return path if rank == 0 and not is_reserved(path) else f"{NODES}{rank}/{path}"
+
+
+def output_of(key: str) -> tuple[int, str] | None:
+    """The rank and path that `output_key` made this key from."""
+    if key.startswith(NODES):
+        rank, _, path = key[len(NODES) :].partition("/")
+        return (int(rank), path) if rank.isdecimal() and path else None
+    return None if is_reserved(key) else (0, key)
+
+
+def is_portable(key: str) -> bool:
+    """Whether an object store takes this name. Linux also allows longer ones, and any bytes."""
+    encoded = key.encode(errors="ignore")
+    return encoded.decode() == key and len(encoded) <= MAX_KEY_BYTES
+
+
+def index_key(attempt: int, rank: int) -> str:
+    return f"{INDEXES}{attempt:04}/{rank}.json"
+
+
+def ledger_key(attempt: int, rank: int) -> str:
+    return f"{LEDGERS}{attempt:04}/{rank}.json"
+
+
+def snapshot_folder(attempt: int, rank: int, serial: int) -> str:
+    return f"{SNAPSHOTS}{attempt}/{rank}/{serial}/"
+
+
+def snapshot_key(attempt: int, rank: int, serial: int) -> str:
+    return snapshot_folder(attempt, rank, serial) + "files.json"

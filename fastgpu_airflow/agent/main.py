@@ -1,0 +1,124 @@
+"""The agent's entry points: `connect` joins stdin and stdout to the daemon, `halt` and `erase` end it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TextIO
+
+from . import processes
+from .home import Home
+from .server import SOCKET, Server
+from .wire import GREETING
+
+_LOCK = "agent.lock"
+
+
+def main(action: str, folder: str, rank: str) -> None:
+    root = Path(folder).expanduser().resolve()
+    if action == "connect":
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.chdir(root)
+        _bridge(_connect(Home(root), int(rank)))
+    elif root.is_dir():
+        os.chdir(root)
+        _halt(root)
+        if action == "erase":
+            erase(root)
+
+
+def _connect(home: Home, rank: int) -> socket.socket:
+    for _ in range(500):
+        lock = _take_lock()
+        if lock:
+            with lock:
+                _start_daemon(home, rank, lock)
+        stream = socket.socket(socket.AF_UNIX)
+        if stream.connect_ex(SOCKET) == 0:
+            return stream
+        stream.close()
+        time.sleep(0.02)
+    sys.exit("the agent is running but does not listen")
+
+
+def _take_lock() -> TextIO | None:
+    """The daemon holds this lock for life, so whoever gets it knows that there is none."""
+    lock = Path(_LOCK).open("a+")  # noqa: SIM115 - the caller closes it
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        return None
+    lock.truncate(0)
+    return lock
+
+
+def _start_daemon(home: Home, rank: int, lock: TextIO) -> None:
+    home.create()
+    Path(SOCKET).unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(SOCKET)
+        listener.listen(64)
+        child = os.fork()
+        if child:
+            os.waitpid(child, 0)
+            return
+        os.setsid()
+        if os.fork():
+            os._exit(0)
+        try:
+            print(os.getpid(), file=lock, flush=True)
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            log = os.open(home.state / "agent.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            Server(home, rank, listener).run()
+        except BaseException as error:  # noqa: BLE001 - the child must never return into its parent's code
+            sys.excepthook(type(error), error, error.__traceback__)
+        finally:
+            processes.end(f"{home.root}:", None, grace=1)
+            os._exit(0)
+
+
+def _bridge(stream: socket.socket) -> None:
+    def inward() -> None:
+        with suppress(OSError):
+            while data := os.read(0, 1 << 20):
+                stream.sendall(data)
+        os._exit(0)
+
+    threading.Thread(target=inward, daemon=True).start()
+    data = GREETING
+    with suppress(OSError):
+        while data:
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+            data = stream.recv(1 << 20)
+    os._exit(0)
+
+
+def _halt(root: Path) -> None:
+    while (lock := _take_lock()) is None:
+        with suppress(ValueError):  # A daemon that is just starting has yet to write its id.
+            processes.send({int(Path(_LOCK).read_text())}, signal.SIGKILL)
+        time.sleep(0.01)
+    with lock:
+        processes.end(f"{root}:", None, grace=2)
+
+
+def erase(root: Path) -> None:
+    # Tools such as Go's leave folders that not even their owner may write to.
+    for folder, children, _ in os.walk(root):
+        for child in children:
+            if not Path(folder, child).is_symlink():
+                with suppress(OSError):
+                    Path(folder, child).chmod(0o700)
+    shutil.rmtree(root)

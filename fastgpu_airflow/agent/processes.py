@@ -1,0 +1,76 @@
+"""Finding and ending a job's processes, including those that left its process group."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+#: Set to `<home>:<label>` for everything that the agent starts. Children inherit it.
+MARKER = "FASTGPU_PROCESS"
+_PROC = Path("/proc")
+
+
+def find(mark: str, session: int | None = None) -> set[int]:
+    """Live processes whose marker starts with `mark` or that are in `session`, and their descendants."""
+    needle = os.fsencode(f"\0{MARKER}={mark}")
+    found, parents = set(), {}
+    for name in filter(str.isdigit, os.listdir(_PROC)):  # noqa: PTH208 - names are all we need
+        with suppress(OSError):
+            state, parent, _, its_session = (
+                (_PROC / name / "stat").read_bytes().rpartition(b")")[2].split()[:4]
+            )
+            # A leader that has exited shows as a zombie while its other threads still run.
+            if state != b"Z" or len(os.listdir(_PROC / name / "task")) > 1:  # noqa: PTH208
+                parents[int(name)] = int(parent)
+                if int(its_session) == session or needle in b"\0" + (_PROC / name / "environ").read_bytes():
+                    found.add(int(name))
+    while children := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= children
+    return found - {os.getpid()}
+
+
+def end(mark: str, session: int | None, grace: float) -> int:
+    """Ask, then force. Returns how many processes there were."""
+    alive = first = find(mark, session)
+    send(alive, signal.SIGTERM)
+    started = time.monotonic()
+    # A process stuck in a driver never dies; it must not block saving the results.
+    while alive and time.monotonic() - started < grace + 10:
+        time.sleep(0.02)
+        alive = find(mark, session)
+        if time.monotonic() - started > grace:
+            send(alive, signal.SIGKILL)
+    return len(first)
+
+
+def send(pids: set[int], signal_number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal_number)
+
+
+def dump_python_stacks(pids: set[int]) -> None:
+    """Abort the Python processes: under PYTHONFAULTHANDLER each first prints where its threads are."""
+    for pid in pids:
+        with suppress(OSError):
+            if (_PROC / str(pid) / "exe").resolve().name.startswith("python"):
+                resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
+                os.kill(pid, signal.SIGABRT)
+
+
+def inodes_open_for_writing(pids: set[int], device: int) -> set[int]:
+    inodes = set()
+    for pid in pids:
+        with suppress(OSError):
+            for descriptor in os.scandir(_PROC / str(pid) / "fd"):
+                # The link's own mode shows how the file was opened.
+                with suppress(OSError):
+                    if descriptor.stat(follow_symlinks=False).st_mode & 0o200:
+                        target = descriptor.stat()
+                        if target.st_dev == device:
+                            inodes.add(target.st_ino)
+    return inodes

@@ -1,0 +1,240 @@
+"""What a controller can ask of a node. Every operation may be repeated without harm."""
+
+from __future__ import annotations
+
+import shutil
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from . import machine, processes
+from .attempt import Attempt
+from .files import walk
+from .home import Home, recall, remember
+from .logs import Follower
+from .saver import Saver
+from .sources import Relay
+from .staging import Staging
+from .wire import AgentError, Json
+
+# Freed when the job ends, so that its ending can be recorded on a disk that it filled.
+_BALLAST_BYTES = 256 << 10
+
+
+class Service:
+    def __init__(self, home: Home, rank: int, relay: Relay) -> None:
+        self._home, self._rank = home, rank
+        self._changed = threading.Condition()
+        self._launching = threading.RLock()
+        self._staging = Staging(home, relay, self._notify)
+        self._saver = Saver(home, rank, relay, self._notify)
+        self._follower = Follower(home)
+        self._settings: Json = {}
+        self._attempt: Attempt | None = None
+        self._listener: socket.socket | None = None
+        self._reclaim_at: float | None = None
+        self._lease_ends = float("inf")
+        #: The outcome that the job has been warned of.
+        self._warned_of: str | None = None
+
+    # Operations, in the order in which a run uses them.
+
+    def op_configure(self, settings: Json, lease: float | None, grant: Json | None, run: Json | None) -> Json:
+        """Returns the fullest description of the run that any controller has left here."""
+        with self._launching:
+            first, self._settings = not self._settings, settings
+            if lease is not None:
+                self._lease_ends = time.time() + lease
+            if grant:
+                self._saver.grant(grant)
+            if run and run != recall(self._home.state / "run.json"):
+                remember(self._home.state / "run.json", run)
+            if first:
+                self._recover()
+        return {"run": run or recall(self._home.state / "run.json")}
+
+    def op_inspect(self) -> Json:
+        if self._listener is None:
+            # The kernel completes the handshakes, which is all that peers test.
+            self._listener = socket.create_server(("", 0), backlog=1024)
+        return {
+            "gpus": machine.gpus(self._environment()),
+            "free_bytes": shutil.disk_usage(self._home.root).free,
+            "probe_port": self._listener.getsockname()[1],
+        }
+
+    def op_reach(self, peers: list[tuple[str, int]]) -> Json:
+        return {"reached": [machine.reaches(address, port) for address, port in peers]}
+
+    def op_fetch(self, area: str, items: list[Json], first: bool, key: str | None) -> None:
+        self._staging.fetch(area, items, first, key, self._timing["retry"])
+
+    def op_setup(self, key: str, script: str, env: dict[str, str], secrets: dict[str, str]) -> None:
+        with self._launching:
+            self._staging.start_setup(self._rank, key, script, self._job_environment(env, secrets))
+
+    def op_restore_output(self, items: list[Json]) -> None:
+        self._staging.fetch("output", items, True, None, self._timing["retry"])
+        self._saver.outputs.adopt({item["path"]: item["entry"] for item in items if "entry" in item})
+
+    def op_restore_checkpoint(self, attempt: int, items: list[Json]) -> None:
+        with self._launching:
+            if self._attempt and self._attempt.number >= attempt:
+                return
+            entries = {item["path"]: item["entry"] for item in items}
+            present = self._saver.checkpoints.keep_only(entries)
+            missing = [item for item in items if item["path"] not in present]
+            self._staging.fetch("checkpoints", missing, True, None, self._timing["retry"])
+            self._saver.checkpoints.adopt(entries, {item["path"] for item in items if item["own"]})
+
+    def op_free_port(self) -> Json:
+        return {"port": machine.free_port()}
+
+    def op_launch(self, attempt: int, plan: Json, env: dict[str, str], secrets: dict[str, str]) -> None:
+        with self._launching:
+            if self._attempt and self._attempt.number >= attempt:
+                return
+            if self._attempt and self._attempt.ending is None:
+                raise AgentError(f"attempt {self._attempt.number} is still running")
+            interface = machine.interface_towards(plan["peer"]) if plan["peer"] else None
+            network = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
+            env = {**(network if interface else {}), **self._job_environment(env, secrets)}  # type: ignore[dict-item]
+            self._withdraw_notice()
+            (self._home.state / "ballast").write_bytes(bytes(_BALLAST_BYTES))
+            remember(self._home.state / "attempt.json", {"number": attempt, "ending": None})
+            started = Attempt(self._home, self._rank, attempt)
+            started.start(plan, env, self._timing, lambda ending: self._end(started, ending))
+            self._follow(started, alone=not plan["peer"])
+
+    def op_status(self) -> Json:
+        attempt, setup = self._attempt, self._staging.setup
+        return {
+            "attempt": attempt.number if attempt else None,
+            "ending": attempt.ending if attempt else None,
+            "saved": self._saver.saved,
+            "trouble": self._saver.trouble,
+            "checkpoint": self._saver.checkpoints.newest,
+            "reclaiming": self._reclaim_at is not None,
+            "staged": self._staging.staged,
+            "setup": setup and {"key": setup.key, "result": self._masked(setup.result)},
+        }
+
+    def op_poll(self, seen: Json | None, acknowledged: int | None, wait: float) -> Json:
+        """Answer once there are new log lines or the status differs from `seen`."""
+        deadline = time.monotonic() + wait
+        with self._changed:
+            while True:
+                status = self.op_status()
+                batch = self._follower.next_batch(acknowledged, finished=not self._is_busy())
+                if batch["lines"] or status != seen or time.monotonic() >= deadline:
+                    return {"status": status, "batch": batch}
+                self._changed.wait(0.2)
+
+    def op_progress(self, area: str) -> Json:
+        return {"bytes_fetched": self._staging.bytes_fetched(area)}
+
+    def op_idle(self) -> Json:
+        """How long ago the job last logged or wrote a file."""
+        written = (file.modified_ns for folder in self._home.saved_folders for file in walk(folder))
+        return {"seconds": time.time() - max(written, default=0) / 1e9}
+
+    def op_notice(self, outcome: str) -> None:
+        self._warned_of = outcome
+        with suppress(OSError):
+            self._home.notice.touch()
+
+    def op_stop(self, attempt: int, outcome: str, stacks: bool = False) -> None:
+        """Stop that attempt and no later one. If it has not started here, it never will."""
+        with self._launching:
+            if self._attempt and self._attempt.number <= attempt:
+                self._attempt.stop(outcome, stacks)
+            if self._attempt is None or (self._attempt.number < attempt and self._attempt.ending):
+                processes.end(f"{self._home.root}:setup", None, grace=1)
+                skipped = Attempt(self._home, self._rank, attempt)
+                self._end(skipped, {"outcome": outcome, "time": time.time(), "skipped": True})
+                self._follow(skipped, alone=True)
+
+    def op_forget_trouble(self) -> None:
+        """The next controller gives saving a fresh chance."""
+        self._saver.forget_trouble()
+
+    # Upkeep.
+
+    def tend(self) -> bool:
+        """Act on the lease and on spot notices. False once the agent has nothing left to live for."""
+        if not self._settings:
+            return True
+        if self._settings["spot_notice"] and self._reclaim_at is None:
+            self._reclaim_at = machine.reclaim_time(self._settings["spot_notice"])
+            self._notify()
+        stop_for_lease = self._lease_ends - self._timing["lease_margin"]
+        stop_for_spot = (self._reclaim_at or float("inf")) - self._timing["last_upload"]
+        if self._reclaim_at:
+            self.op_notice("reclaimed")
+        elif time.time() > stop_for_lease - self._timing["lease_margin"] / 2:
+            self.op_notice("lease_ended")
+        elif self._warned_of == "lease_ended":
+            self._withdraw_notice()
+        if self._attempt and time.time() > min(stop_for_lease, stop_for_spot):
+            self._attempt.stop("reclaimed" if stop_for_spot < stop_for_lease else "lease_ended")
+        return time.time() < self._lease_ends or (self._attempt is not None and not self._saver.saved)
+
+    @property
+    def tend_interval(self) -> float:
+        return float(2 * self._timing["scan"]) if self._settings else 1.0
+
+    @property
+    def _timing(self) -> Json:
+        return dict(self._settings["timing"])
+
+    def _recover(self) -> None:
+        """After a reboot or a crash, nobody knows how a running job would have ended."""
+        record = recall(self._home.state / "attempt.json")
+        if record:
+            attempt = Attempt(self._home, self._rank, record["number"])
+            processes.end(attempt.mark, None, grace=0)
+            self._end(attempt, record["ending"] or {"outcome": "node_lost", "time": time.time()})
+            self._follow(attempt, alone=True)
+
+    def _withdraw_notice(self) -> None:
+        self._warned_of = None
+        self._home.notice.unlink(missing_ok=True)
+
+    def _follow(self, attempt: Attempt, alone: bool) -> None:
+        with self._changed:
+            self._saver.follow(attempt, self._timing, alone)
+            self._attempt = attempt
+            self._changed.notify_all()
+
+    def _end(self, attempt: Attempt, ending: Json) -> None:
+        if ending["outcome"] == "failed" and self._warned_of:
+            ending["heeded_notice"] = not ending["echo"] and (ending["code"] or 128) < 128
+            ending["outcome"] = self._warned_of
+        with suppress(OSError):
+            (self._home.state / "ballast").unlink(missing_ok=True)
+            remember(self._home.state / "attempt.json", {"number": attempt.number, "ending": ending})
+        attempt.ending = self._masked(ending)
+        self._saver.wake()
+        self._notify()
+
+    def _masked(self, report: Json | None) -> Json | None:
+        return report and {**report, "tail": [self._follower.shown(line) for line in report.get("tail", [])]}
+
+    def _is_busy(self) -> bool:
+        setup, attempt = self._staging.setup, self._attempt
+        return bool((setup and setup.result is None) or (attempt and attempt.ending is None))
+
+    def _environment(self) -> dict[str, str]:
+        return self._staging.environment(self._settings["login"])
+
+    def _job_environment(self, env: dict[str, str], secrets: dict[str, str]) -> dict[str, str]:
+        self._follower.secrets = [
+            line for value in secrets.values() for line in value.splitlines() if len(line) > 3
+        ]
+        defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        return {**defaults, **self._environment(), **env, **secrets, **self._home.variables()}
+
+    def _notify(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
