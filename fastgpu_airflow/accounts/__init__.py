@@ -1,0 +1,24 @@
+"""What lets the lifecycle into clouds, stores and hosts."""
+
+from typing import TYPE_CHECKING, Protocol
+
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+
+if TYPE_CHECKING:
+    from asyncssh import SSHClientConnection
+
+
+class Access(Protocol):
+    """Supplied by each face: Airflow reads connections and variables, the command its environment."""
+
+    async def alibaba(self) -> AlibabaAccount: ...
+
+    async def open_ssh(self, host: str) -> "SSHClientConnection": ...
+
+    async def secret(self, reference: str) -> str:
+        """The value behind `var:KEY`, `conn:ID.FIELD` or `env:NAME`."""
+
+    async def cluster_secret(self, name: str) -> str:
+        """A random text that is the same for every controller of this cluster, until it is forgotten."""
+
+    async def forget_cluster_secret(self, name: str) -> None: ...

@@ -1,0 +1,111 @@
+"""Calls to ECS and VPC through the official SDKs, with retries and without secrets in errors."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable
+from importlib import import_module
+from typing import Any
+from urllib.parse import urlsplit
+
+import tenacity
+
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.clouds.alibaba.errors import classify
+from fastgpu_airflow.specs.errors import ConfigError, FastGPUError, NoCapacityError, TransientError
+from fastgpu_airflow.specs.timing import Timing
+from fastgpu_airflow.waiting import retry_options
+
+
+class Api:
+    """One product's API. Each SDK takes half a second to import, so that waits for the first call."""
+
+    def __init__(self, package: str, endpoint: str | None, account: AlibabaAccount, timing: Timing) -> None:
+        self._package, self._endpoint, self._account, self._timing = package, endpoint, account, timing
+        self._client: Any = None
+
+    @classmethod
+    def ecs(cls, account: AlibabaAccount, timing: Timing) -> "Api":
+        return cls("alibabacloud_ecs20140526", account.ecs_endpoint, account, timing)
+
+    @classmethod
+    def vpc(cls, account: AlibabaAccount, timing: Timing) -> "Api":
+        return cls("alibabacloud_vpc20160428", account.vpc_endpoint, account, timing)
+
+    async def call(self, action: str, *, tolerate: str | None = None, **parameters: Any) -> dict[str, Any]:
+        """Parameters and reply use the API's own names. A code matching `tolerate` gives an empty reply."""
+
+        async def once() -> dict[str, Any]:
+            try:
+                # The SDK's async methods build a TLS context per call, which blocks the event loop.
+                return await asyncio.to_thread(self._send, action, parameters)
+            except FastGPUError as error:
+                if tolerate and re.fullmatch(tolerate, error.code):
+                    return {}
+                raise
+
+        options = retry_options(self._timing)
+        options["retry"] &= tenacity.retry_if_not_exception_type(NoCapacityError)
+        return await tenacity.AsyncRetrying(**options)(once)
+
+    async def pages(self, action: str, path: str, **parameters: Any) -> AsyncIterator[dict[str, Any]]:
+        """Every row of a listing that pages by token."""
+        token = None
+        while True:
+            reply = await self.call(action, MaxResults=100, NextToken=token, **parameters)
+            for row in rows(reply, path):
+                yield row
+            if not (token := reply.get("NextToken")):
+                return
+
+    def _send(self, action: str, parameters: dict[str, Any]) -> dict[str, Any]:
+        from alibabacloud_credentials.exceptions import CredentialException
+        from Tea.exceptions import TeaException
+
+        request = getattr(import_module(f"{self._package}.models"), f"{action}Request")()
+        given = {name: value for name, value in parameters.items() if value is not None}
+        request.from_map({"RegionId": self._account.region, **given})
+        # The model drops names that it does not know, which would turn a filter into "everything".
+        assert given.keys() <= {*request.to_map(), *(k for k, v in given.items() if v == [])}, action
+        try:
+            body = self._method(action)(request).body
+        except CredentialException:
+            raise ConfigError(
+                "no Alibaba Cloud credentials were found; give an access key or a role"
+            ) from None
+        except TeaException as error:
+            if not error.code:  # Its text would quote the request, user data included.
+                raise TransientError(f"{action} got no valid answer from {self._client._endpoint}") from None
+            said = (error.data or {}).get("Message") or ""
+            raise classify(action, error.code, getattr(error, "status_code", None) or 400, said) from None
+        if body is None or not body.request_id:
+            raise TransientError(f"{action} got an answer of the wrong shape")
+        return dict(body.to_map())
+
+    def _method(self, action: str) -> Callable[[Any], Any]:
+        if self._client is None:
+            from alibabacloud_tea_openapi.models import Config
+
+            url = urlsplit(self._endpoint or "https://")
+            config = Config(
+                credential=self._account.credentials(),
+                region_id=self._account.region,
+                protocol=url.scheme,
+                endpoint=url.netloc or None,
+                read_timeout=30_000,
+            )
+            self._client = import_module(f"{self._package}.client").Client(config)
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", action).lower()
+        return getattr(self._client, name)  # type: ignore[no-any-return]
+
+
+def rows(reply: dict[str, Any], path: str) -> list[Any]:
+    """Follow a dotted path through wrapped lists, any of which may be absent."""
+    found: list[Any] = [reply]
+    for name in path.split("."):
+        values = [parent[name] for parent in found if parent.get(name) is not None]
+        found = [row for value in values for row in (value if isinstance(value, list) else [value])]
+    return found
+
+
+def tag_list(tags: dict[str, str]) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]

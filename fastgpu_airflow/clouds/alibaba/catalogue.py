@@ -1,0 +1,135 @@
+"""What can be rented: types, zones, prices and images."""
+
+import json
+import re
+from typing import Any
+
+from fastgpu_airflow.clouds.alibaba.api import Api, rows
+from fastgpu_airflow.clouds.base import Offer
+from fastgpu_airflow.specs.cluster import Cluster
+from fastgpu_airflow.specs.errors import ConfigError, NoCapacityError
+from fastgpu_airflow.waiting import together
+
+_DRIVER_IMAGES = "ubuntu_22_04_x64_100G_with_gpu_driver_and_cuda_alibase_"
+_SUPPORTED = "AvailableResources.AvailableResource.SupportedResources.SupportedResource"
+
+
+def spot_strategy(spot: bool) -> str:
+    return "SpotAsPriceGo" if spot else "NoSpot"
+
+
+class Catalogue:
+    def __init__(self, ecs: Api, cluster: Cluster, region: str) -> None:
+        self._ecs, self._cluster, self._region = ecs, cluster, region
+
+    async def offers(self, reachable_zones: set[str] | None) -> list[Offer]:
+        """Spot before on-demand; then what is said to be in stock (only a hint); then the cheapest."""
+        types, zones = await self._types(), await self._zones(reachable_zones)
+        markets = (
+            [True, False] if self._cluster.spot and self._cluster.on_demand_fallback else [self._cluster.spot]
+        )
+        found = await together(self._market(kind, spot, zones) for kind in types for spot in markets)
+        ranked = [
+            (not o.spot, sold_out, o.hourly_price, o.zone, o) for market in found for o, sold_out in market
+        ]
+        if not ranked:
+            names = ", ".join(kind["InstanceTypeId"] for kind in types)
+            raise ConfigError(f"cluster: {self._region} does not sell {names} in {', '.join(zones)}")
+        return [row[-1] for row in sorted(ranked, key=lambda row: row[:-1])]
+
+    async def image(self, instance_type: str) -> str:
+        wanted = self._cluster.image
+        query = {"ImageId": wanted} if wanted else {"ImageName": _DRIVER_IMAGES, "ImageOwnerAlias": "system"}
+        reply = await self._ecs.call("DescribeImages", InstanceType=instance_type, PageSize=100, **query)
+        images = [
+            i for i in rows(reply, "Images.Image") if wanted or i["ImageName"].startswith(_DRIVER_IMAGES)
+        ]
+        if not images:
+            what = f"no image {wanted!r}" if wanted else "no public image with GPU drivers"
+            raise ConfigError(f"cluster.image: {self._region} has {what} for {instance_type}")
+        image = max(images, key=lambda image: image["ImageName"])
+        if self._cluster.system_disk_gib < image.get("Size", 0):
+            raise ConfigError(f"cluster.system_disk_gib: the image needs at least {image['Size']}")
+        return str(image["ImageId"])
+
+    async def _types(self) -> list[dict[str, Any]]:
+        if request := self._cluster.gpu_request:
+            return await self._types_with(*request)
+        names, found = self._cluster.instance_type, []
+        for start in range(0, len(names), 10):
+            reply = await self._ecs.call("DescribeInstanceTypes", InstanceTypes=names[start : start + 10])
+            found += rows(reply, "InstanceTypes.InstanceType")
+        for name in set(names) - {kind["InstanceTypeId"] for kind in found}:
+            raise ConfigError(
+                f"cluster.instance_type: ECS has no type {name!r}; names look like ecs.gn7i-c8g1.2xlarge"
+            )
+        return found
+
+    async def _types_with(self, model: str, count: int) -> list[dict[str, Any]]:
+        listing = self._ecs.pages("DescribeInstanceTypes", "InstanceTypes.InstanceType", MinimumGPUAmount=1)
+        # Super computing clusters need an HPC cluster to join.
+        types = [kind async for kind in listing if not kind["InstanceTypeId"].startswith("ecs.scc")]
+        # Whole words: an A10 is not an A100, nor is a slice of one ("A10*1/4") an A10.
+        word = re.compile(rf"\b{re.escape(model)}\b(?![*/])", re.IGNORECASE)
+        matching = [kind for kind in types if word.search(kind.get("GPUSpec", ""))]
+        if not matching:
+            models = sorted({kind.get("GPUSpec", "").removeprefix("NVIDIA ") for kind in types})
+            raise ConfigError(f"cluster.gpus: ECS has no {model}; it has {', '.join(models)}")
+        counts = sorted({kind["GPUAmount"] for kind in matching})
+        if count not in counts:
+            raise ConfigError(
+                f"cluster.gpus: a node has {json.dumps(counts)[1:-1]} {model} GPUs, not {count}"
+            )
+        return [kind for kind in matching if kind["GPUAmount"] == count]
+
+    async def _zones(self, reachable: set[str] | None) -> list[str]:
+        zones: list[str] = rows(await self._ecs.call("DescribeZones", Verbose=False), "Zones.Zone.ZoneId")
+        for zone in set(self._cluster.zones) - set(zones):
+            raise ConfigError(f"cluster.zones: {self._region} has {', '.join(zones)}, but no {zone!r}")
+        zones = [zone for zone in self._cluster.zones or zones if reachable is None or zone in reachable]
+        if not zones:
+            raise ConfigError("cluster.zones: the connection's vswitch_ids lie in none of these zones")
+        return zones
+
+    async def _market(self, kind: dict[str, Any], spot: bool, zones: list[str]) -> list[tuple[Offer, bool]]:
+        name = kind["InstanceTypeId"]
+        reply = await self._ecs.call(
+            "DescribeAvailableResource",
+            DestinationResource="InstanceType",
+            InstanceType=name,
+            InstanceChargeType="PostPaid",
+            SpotStrategy=spot_strategy(spot),
+        )
+        stock = {
+            z["ZoneId"]: rows(z, f"{_SUPPORTED}.Status") for z in rows(reply, "AvailableZones.AvailableZone")
+        }
+        offers, price = [], None
+        for zone in zones:
+            if spot or price is None:  # Only spot prices differ by zone.
+                price = await self._price(name, spot, zone)
+            if price:
+                offer = Offer(
+                    name, zone, spot, kind.get("GPUAmount", 0), price["TradePrice"], price["Currency"]
+                )
+                offers.append((offer, "Available" not in stock.get(zone, ())))
+        return offers
+
+    async def _price(self, instance_type: str, spot: bool, zone: str) -> dict[str, Any] | None:
+        """For one node and its disk. None if it is not for sale."""
+        try:
+            reply = await self._ecs.call(
+                "DescribePrice",
+                tolerate=r"InvalidInstanceType.*|PriceNotFound",
+                ResourceType="instance",
+                InstanceType=instance_type,
+                ZoneId=zone,
+                SpotStrategy=spot_strategy(spot),
+                PriceUnit="Hour",
+                SystemDisk={
+                    "Category": self._cluster.system_disk_category,
+                    "Size": self._cluster.system_disk_gib,
+                },
+            )
+        except NoCapacityError:
+            return None
+        return next(iter(rows(reply, "PriceInfo.Price")), None)

@@ -1,0 +1,162 @@
+"""One run's cluster on ECS. Its tags are all the state there is."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from fastgpu_airflow.accounts import Access
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.clouds.alibaba import instances
+from fastgpu_airflow.clouds.alibaba.api import Api, rows, tag_list
+from fastgpu_airflow.clouds.alibaba.catalogue import Catalogue, spot_strategy
+from fastgpu_airflow.clouds.alibaba.network import Network
+from fastgpu_airflow.clouds.alibaba.permissions import missing_permissions
+from fastgpu_airflow.clouds.base import Node, Offer, Process
+from fastgpu_airflow.clouds.keys import ClusterKeys
+from fastgpu_airflow.specs.errors import TransientError, UnreachableError
+from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.specs.timing import Timing
+from fastgpu_airflow.waiting import ticks, together
+
+_GONE = r"InvalidInstanceIds?\.NotFound|InvalidInstance\.NotFound|InvalidResourceId\.NotFound|NoSuchResource"
+_BUSY = r"IncorrectInstanceStatus.*"
+_BATCH = 50
+
+
+class AlibabaCloud:
+    rents = True
+    logs_in = True
+
+    def __init__(self, run: Run, account: AlibabaAccount, access: Access, timing: Timing) -> None:
+        self._run, self._account, self._access, self._timing = run, account, access, timing
+        self._ecs = Api.ecs(account, timing)
+        self._catalogue = Catalogue(self._ecs, run.cluster, account.region)
+        self._network = Network(self._ecs, account, timing)
+        self._instances: dict[str, dict[str, Any]] = {}
+        self._keys: ClusterKeys | None = None
+        self.spot_notice = _spot_notice(account.metadata_url) if run.cluster.spot else None
+
+    async def offers(self) -> list[Offer]:
+        offers = await self._catalogue.offers(await self._network.zones())
+        await self._catalogue.image(offers[0].instance_type)
+        return offers
+
+    async def missing_permissions(self) -> list[str]:
+        return await missing_permissions(self._ecs)
+
+    async def nodes(self) -> list[Node]:
+        tags = {instances.CLUSTER: self._run.name, instances.DEPLOYMENT: self._run.origin.deployment}
+        found = await instances.tagged(self._ecs, tags)
+        self._instances = {instance["InstanceId"]: instance for instance in found}
+        return [instances.to_node(instance) for instance in found]
+
+    async def create(self, offer: Offer, ranks: Sequence[int], expires: float, token: str) -> list[str]:
+        cluster, name = self._run.cluster, self._run.name
+        placement = await self._network.placement(offer.zone)
+        request: dict[str, Any] = {
+            "Amount": len(ranks),
+            "InstanceType": offer.instance_type,
+            "ImageId": await self._catalogue.image(offer.instance_type),
+            "VSwitchId": placement.vswitch_id,
+            "SecurityGroupId": placement.security_group_id,
+            "InstanceChargeType": "PostPaid",
+            "SpotStrategy": spot_strategy(offer.spot),
+            "AutoReleaseTime": instances.format_time(expires),
+            "InstanceName": name,
+            "HostNames": [f"{name}-{rank}" for rank in ranks],
+            "SystemDisk": {"Category": cluster.system_disk_category, "Size": str(cluster.system_disk_gib)},
+            "InternetChargeType": "PayByTraffic",
+            "InternetMaxBandwidthOut": 100 if self._account.allowed_cidrs else 0,
+            "HttpTokens": "required",
+            "UserData": base64.b64encode((await self._cluster_keys()).user_data().encode()).decode(),
+            "Tag": tag_list(instances.tags_for(self._run, offer)),
+        }
+        # The service refuses a token that comes back with other parameters, so the token depends on them.
+        client_token = hashlib.sha256(json.dumps([token, request]).encode()).hexdigest()
+        reply = await self._ecs.call("RunInstances", ClientToken=client_token, **request)
+        return rows(reply, "InstanceIdSets.InstanceIdSet")
+
+    async def start_agent(self, node: Node) -> Process:
+        instance = self._instances.get(node.id, {})
+        public = (
+            rows(instance, "PublicIpAddress.IpAddress") if self._account.allowed_cidrs else [node.address]
+        )
+        if instance.get("Status") != "Running" or not any(public):
+            raise UnreachableError(f"{node} is {instance.get('Status', 'gone').lower()}")
+        new = not node.holds_results and self._timing.now() - (node.created or 0) < 2 * self._timing.boot + 60
+        return await (await self._cluster_keys()).start_agent(
+            node, public[0], self._account.ssh_port, new=new
+        )
+
+    async def renew(self, nodes: Sequence[Node], expires: float) -> None:
+        action, when = "ModifyInstanceAutoReleaseTime", instances.format_time(expires)
+        await together(
+            self._ecs.call(action, tolerate=_GONE, InstanceId=n.id, AutoReleaseTime=when) for n in nodes
+        )
+
+    async def mark_holding_results(self, nodes: Sequence[Node]) -> None:
+        ids, tags = [node.id for node in nodes], tag_list({instances.HOLDS_RESULTS: "true"})
+        for start in range(0, len(ids), _BATCH):
+            await self._ecs.call(
+                "TagResources", ResourceType="instance", ResourceId=ids[start : start + _BATCH], Tag=tags
+            )
+
+    async def park(self, nodes: Sequence[Node], expires: float) -> None:
+        await self.renew(nodes, expires)
+        await self._drive(nodes, "StopInstances", "Running", "Stopped", StoppedMode="StopCharging")
+
+    async def wake(self, nodes: Sequence[Node]) -> None:
+        await self._drive(nodes, "StartInstances", "Stopped", "Running")
+
+    async def delete(self, nodes: Sequence[Node]) -> None:
+        await self._drive(nodes, "DeleteInstances", None, None, Force=True)
+
+    async def forget(self) -> None:
+        if not self._account.lasting_secret:
+            await self._access.forget_cluster_secret(self._run.name)
+
+    async def close(self) -> None:
+        """Each agent's connection closes with its process."""
+
+    async def _drive(
+        self, nodes: Sequence[Node], action: str, start: str | None, goal: str | None, **parameters: Any
+    ) -> None:
+        """Ask until each node has the status `goal` or is gone. One stale id can fail a whole batch."""
+        ids, asked = {node.id for node in nodes}, set[str]()
+        async for _ in ticks(self._timing.delete, self._timing.poll):
+            await self.nodes()
+            status = {
+                i: row["Status"] for i, row in self._instances.items() if i in ids and row["Status"] != goal
+            }
+            if not status:
+                return
+            ready = [i for i in status if i not in asked and start in (None, status[i])]
+            if ready and await self._ecs.call(
+                action, tolerate=f"{_GONE}|{_BUSY}", InstanceId=ready, **parameters
+            ):
+                asked.update(ready)
+            elif len(ready) > 1:
+                for one in ready:
+                    if await self._ecs.call(
+                        action, tolerate=f"{_GONE}|{_BUSY}", InstanceId=[one], **parameters
+                    ):
+                        asked.add(one)
+        raise TransientError(f"{action} has not taken effect on {', '.join(sorted(status))}")
+
+    async def _cluster_keys(self) -> ClusterKeys:
+        if self._keys is None:
+            secret = self._account.lasting_secret or await self._access.cluster_secret(self._run.name)
+            self._keys = ClusterKeys(secret, self._run.name)
+        return self._keys
+
+
+def _spot_notice(metadata_url: str) -> Json:
+    return {
+        "token_url": f"{metadata_url}/latest/api/token",
+        "token_request": {"X-aliyun-ecs-metadata-token-ttl-seconds": "60"},
+        "token_header": "X-aliyun-ecs-metadata-token",
+        "url": f"{metadata_url}/latest/meta-data/instance/spot/termination-time",
+    }

@@ -1,0 +1,62 @@
+"""Sorting the service's error codes by what to do next. The HTTP status tells little: most are 403."""
+
+import re
+
+from fastgpu_airflow.specs.errors import (
+    ConfigError,
+    FastGPUError,
+    NoCapacityError,
+    QuotaError,
+    TransientError,
+)
+
+DENIED = re.compile(r"Forbidden\.RAM|Forbbiden.*|NoPermission.*|Forbidden|InvalidUser\.PassRoleForbidden")
+
+_RULES: list[tuple[str, type[FastGPUError], str]] = [
+    (
+        r"OperationDenied\.(NoStock|ZoneNotAllowed|ZoneSystemCategoryNotMatch)|Zone\.Not(OnSale|Open)"
+        r"|ResourceNotAvailable|InvalidInstanceType\.ZoneNotSupported|InstanceType\.Offline|LackResource"
+        r"|InvalidResourceType\.NotSupported|NoInstanceStock|InvalidDiskCategory\.NotSupported"
+        r"|QuotaExceeded\.PrivateIpAddress|InvalidVSwitchId\.IpNotEnough|InvalidSpotPriceLimit\.Lower.*",
+        NoCapacityError,
+        "",
+    ),
+    (
+        r".*Throttling.*|InternalError|ServiceUnavailable|UnknownError|SystemBusy|OperationConflict|TaskConflict"
+        r"|InvalidOperation\.Conflict|LastTokenProcessing|IdempotentProcessing|Incorrect(VSwitch|Vpc|)Status"
+        r"|OperationDenied\.(CreatingConflict|ResourceControl)|InvalidStatus\.RouteEntry|SignatureNonceUsed"
+        r"|OperationFailed\.(IdempotentTokenProcessing|DistibuteLock)|IncorrectInstanceStatus.*",
+        TransientError,
+        "",
+    ),
+    (
+        r".*QuotaExceed.*|SecurityGroupInstanceLimitExceed",
+        QuotaError,
+        "Ask for a higher quota in the Quota Center, or release other machines.",
+    ),
+    (r"InvalidAccessKeyId.*", ConfigError, "Check access_key_id."),
+    (r"SignatureDoesNotMatch|IncompleteSignature", ConfigError, "Check access_key_secret."),
+    (r"InvalidSecurityToken.*", ConfigError, "Renew security_token, or use a role, which renews itself."),
+    (r"InvalidTimeStamp\.Expired", ConfigError, "Set this machine's clock."),
+    (DENIED.pattern, ConfigError, "Allow this action in the RAM policy of the connection's identity."),
+    (
+        r".*NotEnoughBalance|InsufficientBalance|Account\.Arrearage|InvalidPayMethod|PaymentMethodNotFound",
+        ConfigError,
+        "Top up the account or fix its payment method.",
+    ),
+    (
+        r"Forbidden\.RiskControl|RealNameAuthenticationError|SecurityRisk.*",
+        ConfigError,
+        "The account needs a verification; open a ticket with Alibaba Cloud.",
+    ),
+]
+
+
+def classify(action: str, code: str, status: int, message: str) -> FastGPUError:
+    # A signature error quotes the whole request, user data included.
+    said = "The signature is wrong." if "Signature" in code else message[:300]
+    kind, advice = next(
+        ((kind, advice) for pattern, kind, advice in _RULES if re.fullmatch(pattern, code)),
+        (TransientError if status >= 500 else ConfigError, ""),
+    )
+    return kind(f"{action} failed with {code}: {said} {advice}".strip(), code)

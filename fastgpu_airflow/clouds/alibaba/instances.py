@@ -1,0 +1,86 @@
+"""How a node is written into an instance's name and tags, and read back."""
+
+import json
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, unquote
+
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.clouds.alibaba.api import Api, rows, tag_list
+from fastgpu_airflow.clouds.base import Node, Offer
+from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.specs.timing import Timing
+
+CLUSTER = "fastgpu-cluster"
+DEPLOYMENT = "fastgpu-deployment"
+HOLDS_RESULTS = "fastgpu-holds-results"
+_OFFER = "fastgpu-offer"
+_ORIGIN = "fastgpu-origin-"
+_TAG_LENGTH = 128
+_MAX_ORIGIN_TAGS = 12
+
+
+def tags_for(run: Run, offer: Offer) -> dict[str, str]:
+    origin = quote(json.dumps([run.origin.dag_id, run.origin.run_id], separators=(",", ":")), safe=":+,[]")
+    pieces = [origin[start : start + _TAG_LENGTH] for start in range(0, len(origin), _TAG_LENGTH)]
+    return {
+        CLUSTER: run.name,
+        DEPLOYMENT: run.origin.deployment,
+        _OFFER: f"{offer.gpus} {offer.hourly_price} {offer.currency}",
+        **{f"{_ORIGIN}{number:02}": piece for number, piece in enumerate(pieces[:_MAX_ORIGIN_TAGS])},
+    }
+
+
+def tags_of(instance: dict[str, Any]) -> dict[str, str]:
+    return {tag["TagKey"]: tag.get("TagValue", "") for tag in rows(instance, "Tags.Tag")}
+
+
+async def clusters(account: AlibabaAccount, deployment: str, timing: Timing) -> list[Run]:
+    """As much of each of the deployment's runs as tags tell. Instances with other tags are not ours."""
+    runs = {}
+    for instance in await tagged(Api.ecs(account, timing), {DEPLOYMENT: deployment}):
+        tags = tags_of(instance)
+        with suppress(ValueError, KeyError):
+            dag_id, run_id = json.loads(
+                unquote("".join(tags[key] for key in sorted(tags) if key.startswith(_ORIGIN)))
+            )
+            origin = {"deployment": deployment, "dag_id": dag_id, "run_id": run_id}
+            cluster = {"instance_type": instance["InstanceType"]}
+            runs[tags[CLUSTER]] = Run.parse({"name": tags[CLUSTER], "origin": origin, "cluster": cluster})
+    return list(runs.values())
+
+
+async def tagged(ecs: Api, tags: dict[str, str]) -> list[dict[str, Any]]:
+    found = [row async for row in ecs.pages("DescribeInstances", "Instances.Instance", Tag=tag_list(tags))]
+    if not found:
+        # Without the permission the list is empty too. Only a dry run says so.
+        await ecs.call("DescribeInstances", DryRun=True, tolerate="DryRunOperation")
+    return found
+
+
+def to_node(instance: dict[str, Any]) -> Node:
+    tags = tags_of(instance)
+    gpus, price, currency = tags[_OFFER].split(" ")
+    spot = instance.get("SpotStrategy", "NoSpot") != "NoSpot"
+    return Node(
+        id=instance["InstanceId"],
+        rank=int(instance["HostName"].rpartition("-")[2]),
+        offer=Offer(instance["InstanceType"], instance["ZoneId"], spot, int(gpus), float(price), currency),
+        address=next(iter(rows(instance, "VpcAttributes.PrivateIpAddress.IpAddress")), ""),
+        created=_parse_time(instance["CreationTime"]),
+        expires=_parse_time(instance.get("AutoReleaseTime")),
+        holds_results=HOLDS_RESULTS in tags,
+        # A new instance passes through Stopped too.
+        parked=HOLDS_RESULTS in tags and instance["Status"] in ("Stopping", "Stopped"),
+        reclaiming="Recycling" in rows(instance, "OperationLocks.LockReason.LockReason"),
+    )
+
+
+def format_time(when: float) -> str:
+    """The service drops seconds, so round up."""
+    return f"{datetime.fromtimestamp(when + 59, UTC):%Y-%m-%dT%H:%M}:00Z"
+
+
+def _parse_time(text: str | None) -> float | None:
+    return datetime.fromisoformat(text).timestamp() if text else None

@@ -1,0 +1,36 @@
+"""Finding out which ECS actions the identity lacks, without creating or changing anything."""
+
+from typing import Any
+
+from fastgpu_airflow.clouds.alibaba.api import Api, tag_list
+from fastgpu_airflow.clouds.alibaba.errors import DENIED
+from fastgpu_airflow.specs.errors import FastGPUError
+from fastgpu_airflow.waiting import together
+
+_NOBODY = "i-fastgpu0permission0check"
+# Each is a dry run or aims at an instance that cannot exist. Any error but a denial counts as allowed.
+_PROBES: dict[str, dict[str, Any]] = {
+    "DescribeInstances": {"DryRun": True},
+    "RunInstances": {"DryRun": True},
+    "DeleteInstances": {"DryRun": True, "InstanceId": [_NOBODY]},
+    "StopInstances": {"DryRun": True, "InstanceId": [_NOBODY]},
+    "StartInstances": {"DryRun": True, "InstanceId": [_NOBODY]},
+    "ModifyInstanceAutoReleaseTime": {"InstanceId": _NOBODY},
+    "TagResources": {
+        "ResourceType": "instance",
+        "ResourceId": [_NOBODY],
+        "Tag": tag_list({"fastgpu": "check"}),
+    },
+}
+
+
+async def missing_permissions(ecs: Api) -> list[str]:
+    async def is_denied(action: str) -> bool:
+        try:
+            await ecs.call(action, **_PROBES[action])
+        except FastGPUError as error:
+            return bool(DENIED.fullmatch(error.code))
+        return False
+
+    denied = await together(map(is_denied, _PROBES))
+    return [f"ecs:{action}" for action, refused in zip(_PROBES, denied, strict=True) if refused]

@@ -1,0 +1,99 @@
+"""What the lifecycle needs from a cloud."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from fastgpu_airflow.agent.wire import Json
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A kind of machine in one place, and its price per node."""
+
+    instance_type: str
+    zone: str = ""
+    spot: bool = False
+    gpus: int = 0
+    hourly_price: float = 0.0
+    currency: str = ""
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    rank: int
+    offer: Offer
+    #: Where the other nodes reach it. Empty while it is being created.
+    address: str = ""
+    created: float | None = None
+    expires: float | None = None
+    #: A job has been started on it, so it may hold the only copy of something.
+    holds_results: bool = False
+    parked: bool = False
+    reclaiming: bool = False
+
+    def __str__(self) -> str:
+        return f"node {self.rank} ({self.id})"
+
+
+class Reader(Protocol):
+    async def readexactly(self, n: int, /) -> bytes: ...
+
+    async def read(self, n: int = ..., /) -> bytes: ...
+
+
+class Writer(Protocol):
+    def write(self, data: bytes, /) -> None: ...
+
+    async def drain(self) -> None: ...
+
+
+class Process(NamedTuple):
+    """A program running on a node. Its streams raise OSError or EOFError once the node is out of reach."""
+
+    stdin: Writer
+    stdout: Reader
+    stderr: Reader
+    close: Callable[[], Awaitable[None]]
+
+
+class Cloud(Protocol):
+    """One run's cluster. Every method may be repeated, by any process."""
+
+    #: Whether nodes are rented, and so can be replaced.
+    rents: bool
+    #: Whether jobs get the node's login environment rather than the controller's.
+    logs_in: bool
+    #: How an agent learns that its machine is about to be reclaimed.
+    spot_notice: Json | None
+
+    async def offers(self) -> list[Offer]:
+        """In the order in which to try them. Creates nothing; raises ConfigError if none could ever work."""
+
+    async def missing_permissions(self) -> list[str]: ...
+
+    async def nodes(self) -> list[Node]: ...
+
+    async def create(self, offer: Offer, ranks: Sequence[int], expires: float, token: str) -> list[str]:
+        """The new nodes' ids: all or none. The same token asks for the same nodes."""
+
+    async def start_agent(self, node: Node) -> Process:
+        """Raises UnreachableError."""
+
+    async def renew(self, nodes: Sequence[Node], expires: float) -> None: ...
+
+    async def mark_holding_results(self, nodes: Sequence[Node]) -> None: ...
+
+    async def park(self, nodes: Sequence[Node], expires: float) -> None:
+        """Stop the nodes and their charges, but keep their disks."""
+
+    async def wake(self, nodes: Sequence[Node]) -> None: ...
+
+    async def delete(self, nodes: Sequence[Node]) -> None:
+        """Returns once they are confirmed gone."""
+
+    async def forget(self) -> None:
+        """Drop what was kept for a cluster that has no nodes any more."""
+
+    async def close(self) -> None: ...

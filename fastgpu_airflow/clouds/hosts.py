@@ -1,0 +1,85 @@
+"""The user's own machines, reached through SSH connections. They need only bash and Python 3.8."""
+
+import asyncio
+import shlex
+from collections import defaultdict
+from typing import cast
+
+import asyncssh
+
+from fastgpu_airflow.accounts import Access
+from fastgpu_airflow.clouds import ssh
+from fastgpu_airflow.clouds.base import Node, Offer, Process
+from fastgpu_airflow.clouds.own import Finished, OwnMachines
+from fastgpu_airflow.specs.errors import ConfigError, UnreachableError
+from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.waiting import together
+
+_CONNECT_SECONDS = 20
+_REQUIREMENTS = 'command -v bash && python3 -c "import sys; sys.exit(sys.version_info < (3, 8))"'
+# Its last line, whatever the profile printed, has the host's address and the state of the folder.
+_DESCRIBE = """folder=$1; set -- $SSH_CONNECTION; echo; echo "$3" \
+$(test -d "$folder" && echo exists) $(test -e "$folder/state/attempt.json" && echo holds)"""
+
+
+class HostsCloud(OwnMachines):
+    logs_in = True
+
+    def __init__(self, run: Run, access: Access) -> None:
+        super().__init__(run)
+        self._access, self._hosts = access, run.cluster.hosts
+        self._connections: dict[int, asyncssh.SSHClientConnection] = {}
+        self._connecting: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def folder(self, rank: int) -> str:
+        """Below the login's home. With the rank, since hosts may share that over NFS."""
+        return f".fastgpu/{self._run.name}-{rank}"
+
+    async def offers(self) -> list[Offer]:
+        await together(map(self._check, range(self._run.cluster.size)))
+        return await super().offers()
+
+    async def node(self, rank: int) -> Node | None:
+        try:
+            finished = await self.execute(rank, ["sh", "-c", _DESCRIBE, "sh", self.folder(rank)])
+        except UnreachableError:
+            # A host that cannot be asked may hold anything.
+            return Node(self._hosts[rank], rank, self._offer, holds_results=True)
+        address, *facts = finished.stdout.rstrip("\n").rpartition("\n")[2].split(" ")
+        node = Node(self._hosts[rank], rank, self._offer, address, holds_results="holds" in facts)
+        return node if "exists" in facts else None
+
+    async def add(self, rank: int) -> None:
+        finished = await self.execute(rank, ["mkdir", "-p", "-m", "700", self.folder(rank)])
+        if finished.status != 0:
+            raise ConfigError(f"host {self._hosts[rank]!r}: {finished.stderr.strip()}")
+
+    async def start(self, rank: int, argv: list[str], stdin: bytes) -> Process:
+        with ssh.reaching(f"host {self._hosts[rank]!r}"):
+            return await ssh.start(await self._connection(rank), argv, stdin)
+
+    async def execute(self, rank: int, argv: list[str], stdin: bytes = b"") -> Finished:
+        with ssh.reaching(f"host {self._hosts[rank]!r}"):
+            result = await (await self._connection(rank)).run(shlex.join(argv), input=stdin, encoding=None)
+            if result.returncode is None:
+                raise ConnectionError("the connection was lost")
+        return Finished.of(result.returncode, cast("bytes", result.stdout), cast("bytes", result.stderr))
+
+    async def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
+
+    async def _check(self, rank: int) -> None:
+        try:
+            finished = await self.execute(rank, ["sh", "-c", _REQUIREMENTS])
+        except UnreachableError as error:
+            raise (ConfigError(str(error)) if error.code else error) from None
+        if finished.status != 0:
+            raise ConfigError(f"host {self._hosts[rank]!r} needs bash, and python3 of version 3.8 or later")
+
+    async def _connection(self, rank: int) -> asyncssh.SSHClientConnection:
+        async with self._connecting[rank]:
+            if rank not in self._connections or self._connections[rank].is_closed():
+                opening = self._access.open_ssh(self._hosts[rank])
+                self._connections[rank] = ssh.keep_alive(await asyncio.wait_for(opening, _CONNECT_SECONDS))
+            return self._connections[rank]

@@ -1,0 +1,78 @@
+"""SSH for rented nodes, with no key to configure and every host key verified.
+
+All keys are derived from one secret, so any worker can compute them. A node boots with a throwaway host key
+from its user data, which is not private. The first login replaces it with one that only that node ever gets.
+"""
+
+import hmac
+import shlex
+
+import asyncssh
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fastgpu_airflow.clouds import bootstrap, ssh
+from fastgpu_airflow.clouds.base import Node, Process
+
+_CONNECT_SECONDS = 10
+# Reads the private key from standard input. sshd may not be running yet.
+_INSTALL_HOST_KEY = """set -e; umask 077; cd /etc/ssh
+cat > fastgpu.$$; ssh-keygen -y -f fastgpu.$$ > ssh_host_ecdsa_key.pub; mv fastgpu.$$ ssh_host_ecdsa_key
+sync ssh_host_ecdsa_key ssh_host_ecdsa_key.pub .
+if test -s /run/sshd.pid; then kill -HUP "$(cat /run/sshd.pid)"; fi"""
+
+
+class ClusterKeys:
+    def __init__(self, secret: str, cluster: str) -> None:
+        self._seed = hmac.digest(secret.encode(), f"fastgpu ssh keys for {cluster}".encode(), "sha256")
+        self._login = asyncssh.import_private_key(self._pem("login"))
+
+    def user_data(self) -> str:
+        """The same text every time, as an idempotent create call needs."""
+        public_key = self._login.export_public_key().decode().strip()
+        return (
+            "#!/bin/sh\n"
+            "umask 077; mkdir -p /root/.ssh\n"
+            f"printf '\\n%s\\n' {shlex.quote(public_key)} >> /root/.ssh/authorized_keys\n"
+            f"sh -c {shlex.quote(_INSTALL_HOST_KEY)} <<'KEY'\n{self._pem('boot')}KEY\n"
+        )
+
+    async def start_agent(self, node: Node, address: str, port: int, *, new: bool) -> Process:
+        """Only a `new` node may still show the throwaway key."""
+        own_pem = self._pem(f"host {node.id}")
+        trusted = [_public(own_pem), *([_public(self._pem("boot"))] if new else [])]
+        with ssh.reaching(node):
+            connection = await asyncssh.connect(
+                address,
+                port,
+                username="root",
+                client_keys=[self._login],
+                known_hosts=(trusted, [], []),
+                server_host_key_algs=["ecdsa-sha2-nistp256"],
+                encryption_algs=["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes256-ctr"],
+                compression_algs=None,
+                agent_path=None,
+                config=None,
+                connect_timeout=_CONNECT_SECONDS,
+            )
+            try:
+                if connection.get_server_host_key() != trusted[0]:
+                    await connection.run(_INSTALL_HOST_KEY, input=own_pem, check=True)
+                command = bootstrap.command("connect", "fastgpu", node.rank)
+                return await ssh.start(
+                    ssh.keep_alive(connection), command, bootstrap.archive(), connection.abort
+                )
+            except BaseException:
+                connection.abort()
+                raise
+
+    def _pem(self, purpose: str) -> str:
+        # One byte short of the curve's size, so the number is always a valid key.
+        number = int.from_bytes(hmac.digest(self._seed, purpose.encode(), "sha256")[:31]) + 1
+        key = ec.derive_private_key(number, ec.SECP256R1())
+        encoding = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+        return key.private_bytes(*encoding, serialization.NoEncryption()).decode()
+
+
+def _public(pem: str) -> asyncssh.SSHKey:
+    return asyncssh.import_private_key(pem).convert_to_public()

@@ -1,0 +1,71 @@
+"""Nodes as processes on this machine: no root, sshd or account needed."""
+
+import asyncio
+import os
+import sys
+from asyncio.subprocess import PIPE
+from contextlib import suppress
+from pathlib import Path
+
+from fastgpu_airflow.clouds.base import Node, Process
+from fastgpu_airflow.clouds.own import Finished, OwnMachines
+from fastgpu_airflow.specs.errors import ConfigError
+
+# Airflow's own settings and the account's keys, which a job on a real node would not see either.
+_PRIVATE = ("AIRFLOW", "_AIRFLOW", "ALIYUN_", "ALIBABA_CLOUD_", "OSS_ACCESS_KEY", "OSS_SESSION")
+
+
+def home_folder() -> Path:
+    return Path(os.environ.get("FASTGPU_HOME") or "~/.fastgpu").expanduser()
+
+
+class LocalCloud(OwnMachines):
+    logs_in = False
+    python = sys.executable
+
+    def folder(self, rank: int) -> str:
+        return str(home_folder() / f"{self._run.name}-{rank}")
+
+    async def node(self, rank: int) -> Node | None:
+        folder = Path(self.folder(rank))
+        holds_results = (folder / "state/attempt.json").exists()
+        return (
+            Node(folder.name, rank, self._offer, "127.0.0.1", holds_results=holds_results)
+            if folder.is_dir()
+            else None
+        )
+
+    async def add(self, rank: int) -> None:
+        try:
+            Path(self.folder(rank)).mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"{error.filename}: {error.strerror}; set FASTGPU_HOME to another folder"
+            ) from None
+
+    async def start(self, rank: int, argv: list[str], stdin: bytes) -> Process:
+        process = await _spawn(argv)
+        assert process.stdin and process.stdout and process.stderr
+        process.stdin.write(stdin)
+
+        async def close() -> None:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate(b"")
+
+        return Process(process.stdin, process.stdout, process.stderr, close)
+
+    async def execute(self, rank: int, argv: list[str], stdin: bytes = b"") -> Finished:
+        process = await _spawn(argv)
+        stdout, stderr = await process.communicate(stdin)
+        return Finished.of(process.returncode, stdout, stderr)
+
+
+async def _spawn(argv: list[str]) -> asyncio.subprocess.Process:
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_PRIVATE)}
+    if not {"VIRTUAL_ENV", "CONDA_PREFIX"} & env.keys():
+        env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
+    # Its own session, so that Ctrl-C in the terminal reaches the controller alone.
+    return await asyncio.create_subprocess_exec(
+        *argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, start_new_session=True, limit=1 << 20
+    )

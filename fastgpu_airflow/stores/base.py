@@ -1,0 +1,59 @@
+"""The two things a store can be: the source of an input, and the place of a run's output."""
+
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from fastgpu_airflow.agent.wire import Json
+
+
+class Vantage(Enum):
+    """Where nodes stand, which decides how they get at a store."""
+
+    THIS_MACHINE = auto()
+    ALIBABA_CLOUD = auto()
+    ELSEWHERE = auto()
+
+
+class Stored(NamedTuple):
+    key: str
+    size: int
+    version: str
+
+
+class Source(Protocol):
+    def items(self) -> Iterator[Json]:
+        """What it holds, as the agent's fetch items. Raises ConfigError if it is missing or unreadable."""
+
+    def sign(self, item: Json) -> Json:
+        """The item with whatever a node needs in order to fetch it."""
+
+
+class Store(Protocol):
+    """Keys are relative to the output."""
+
+    def list(self, prefix: str = "") -> Iterator[Stored]:
+        """The files below a folder, without links."""
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def sha256(self, key: str) -> str: ...
+
+    def write(self, key: str, data: bytes, *, unless_present: bool = False) -> None: ...
+
+    def join(self, key: str, parts: Sequence[tuple[str, int]], *, executable: bool = False) -> None:
+        """Make one file of stored ones, given by key and size, without moving bytes through this process."""
+
+    def link(self, key: str, target: str, target_key: str | None) -> None:
+        """Make a link if the store can. `target_key` is given when it leads to a stored file."""
+
+    def delete(self, keys: Sequence[str]) -> None: ...
+
+    def abandon_uploads(self) -> None:
+        """Free what an interrupted `join` left behind."""
+
+    def source(self, key: str, size: int) -> Json:
+        """How a node reads a stored file."""
+
+    def grant(self) -> Json:
+        """How a node writes here, and nowhere else."""

@@ -1,0 +1,148 @@
+"""Folders on the controller's own disk."""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fastgpu_airflow.agent import layout
+from fastgpu_airflow.agent.files import Found, describe, make_room, read_blocks, walk
+from fastgpu_airflow.agent.sinks import write_file
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.stores.base import Stored, Vantage
+from fastgpu_airflow.stores.gitignore import GitIgnore
+
+
+class PathSource:
+    """A file or folder. The run's own output is left out, should it lie inside."""
+
+    def __init__(self, path: Path, vantage: Vantage, output: str | None) -> None:
+        self._path, self._vantage = path, vantage
+        inside = output and Path(output).is_relative_to(path)
+        self._output = str(Path(str(output)).relative_to(path)) if inside else None
+
+    def items(self) -> Iterator[Json]:
+        with _explained():
+            if self._path.is_file():
+                yield self._item(describe(self._path.name, self._path.stat()), self._path)
+            elif self._path.is_dir():
+                yield from (
+                    self._item(found, self._path / found.path) for found in walk(self._path, self._skips)
+                )
+            else:
+                raise ConfigError(f"{self._path} does not exist")
+
+    def sign(self, item: Json) -> Json:
+        return item
+
+    def _skips(self, path: str, is_folder: bool) -> bool:
+        return path == self._output
+
+    def _item(self, found: Found, file: Path) -> Json:
+        if found.link or found.folder:
+            return {"path": found.path, **({"link": found.link} if found.link else {"folder": True})}
+        if not os.access(file, os.R_OK):
+            raise ConfigError(f"{file} is not readable")
+        source = _source(file, found, self._vantage)
+        return {
+            "path": found.path,
+            "version": found.stamp,
+            "executable": found.executable,
+            "sources": [source],
+        }
+
+
+class CodeSource(PathSource):
+    """Leaves out what git ignores, and what only works on this machine."""
+
+    def __init__(self, path: Path, vantage: Vantage, output: str | None) -> None:
+        super().__init__(path, vantage, output)
+        self._gitignore = GitIgnore(path)
+
+    def _skips(self, path: str, is_folder: bool) -> bool:
+        return (
+            super()._skips(path, is_folder)
+            or path.rpartition("/")[2] in (".git", "__pycache__")
+            or (is_folder and (self._path / path / "pyvenv.cfg").exists())
+            or self._gitignore.ignores(path, is_folder)
+        )
+
+
+class FolderStore:
+    def __init__(self, root: Path, vantage: Vantage) -> None:
+        self._root, self._vantage = root, vantage
+
+    def list(self, prefix: str = "") -> Iterator[Stored]:
+        folder = self._root / prefix
+        with _explained():
+            for found in walk(folder, lambda path, _: (folder / path).is_symlink()):
+                if not found.folder:
+                    yield Stored(prefix + found.path, found.size, found.stamp)
+
+    def read(self, key: str) -> bytes | None:
+        with _explained(), suppress(FileNotFoundError):
+            return (self._root / key).read_bytes()
+        return None
+
+    def sha256(self, key: str) -> str:
+        with _explained(), (self._root / key).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def write(self, key: str, data: bytes, *, unless_present: bool = False) -> None:
+        with _explained():
+            if not unless_present:
+                write_file(self._root, key, [data])
+                return
+            draft = f"{layout.STATE}.{os.urandom(8).hex()}"
+            write_file(self._root, draft, [data])
+            with suppress(FileExistsError):
+                (self._root / key).hardlink_to(self._root / draft)
+            (self._root / draft).unlink()
+
+    def join(self, key: str, parts: Sequence[tuple[str, int]], *, executable: bool = False) -> None:
+        blocks = itertools.chain.from_iterable(
+            read_blocks(self._root / part, 0, size) for part, size in parts
+        )
+        with _explained():
+            write_file(self._root, key, blocks, executable)
+
+    def link(self, key: str, target: str, target_key: str | None) -> None:
+        with _explained():
+            link = make_room(self._root, key)
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
+
+    def delete(self, keys: Sequence[str]) -> None:
+        with _explained():
+            for key in keys:
+                with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                    (self._root / key).unlink()
+        for folder in sorted({parent for key in keys for parent in Path(key).parents[:-1]}, reverse=True):
+            with suppress(OSError):
+                (self._root / folder).rmdir()
+
+    def abandon_uploads(self) -> None:
+        """A draft lies among the working files, and goes with them."""
+
+    def source(self, key: str, size: int) -> Json:
+        with _explained():
+            return _source(self._root / key, describe(key, (self._root / key).stat()), self._vantage)
+
+    def grant(self) -> Json:
+        return {"folder": str(self._root), "relay": self._vantage is not Vantage.THIS_MACHINE}
+
+
+def _source(file: Path, found: Found, vantage: Vantage) -> Json:
+    relay = vantage is not Vantage.THIS_MACHINE
+    return {"file": str(file), "size": found.size, "stamp": found.stamp, "relay": relay}
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"{error.filename or 'the local disk'}: {error.strerror}") from None

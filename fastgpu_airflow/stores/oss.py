@@ -1,0 +1,158 @@
+"""Alibaba Cloud's Object Storage Service as a source and as a store."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import oss2
+
+from fastgpu_airflow.agent import layout
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.stores.base import Stored
+from fastgpu_airflow.stores.oss_bucket import OssPlace
+
+_MAX_KEY_BYTES = 1023
+_COPY_BYTES = 512 << 20
+
+
+class OssSource:
+    """One object if the URL names one, and otherwise the folder of that name."""
+
+    def __init__(self, place: OssPlace) -> None:
+        self._place = place
+
+    def items(self) -> Iterator[Json]:
+        place = self._place
+        if place.key and not place.key.endswith("/"):
+            with _tolerating("NoSuchKey"):
+                yield self._headed(place.key.rpartition("/")[2], place.key)
+                return
+        for number, found in enumerate(o for o in place.objects(place.folder) if not o.key.endswith("/")):
+            path = found.key.removeprefix(place.folder)
+            # Listing a link gives the link's own size. Asking about the first object proves that we may read.
+            if number == 0 or found.type == "Symlink" or "Archive" in found.storage_class:
+                yield self._headed(path, found.key)
+            else:
+                yield _item(path, found.key, found.size, found.etag)
+
+    def sign(self, item: Json) -> Json:
+        return {**item, "sources": [{**s, "url": self._place.signed_url(s["key"])} for s in item["sources"]]}
+
+    def _headed(self, path: str, key: str) -> Json:
+        try:
+            head = self._place.call(self._place.bucket.head_object, key)
+        except ConfigError as error:
+            raise ConfigError(f"{error}, for the object {key!r}", error.code) from None
+        restored = 'ongoing-request="false"' in head.headers.get("x-oss-restore", "")
+        if "Archive" in head.headers.get("x-oss-storage-class", "") and not restored:
+            raise ConfigError(f"{self._place.location}: {key!r} is archived; restore it first")
+        return _item(path, key, head.content_length, head.etag)
+
+
+class OssStore:
+    def __init__(self, place: OssPlace) -> None:
+        self._place, self._bucket, self._prefix = place, place.bucket, place.folder
+        if len(self._prefix.encode()) > _MAX_KEY_BYTES - layout.MAX_KEY_BYTES - len(layout.PREVIOUS) - 4:
+            raise ConfigError("output: the path in the bucket is longer than 300 bytes")
+
+    def list(self, prefix: str = "") -> Iterator[Stored]:
+        for found in self._place.objects(self._prefix + prefix):
+            if found.type != "Symlink" and not found.key.endswith("/"):
+                yield Stored(found.key.removeprefix(self._prefix), found.size, found.etag)
+
+    def read(self, key: str) -> bytes | None:
+        with _tolerating("NoSuchKey"):
+            return self._place.call(lambda: b"".join(self._blocks(key)))
+        return None
+
+    def sha256(self, key: str) -> str:
+        def digest() -> str:
+            result = hashlib.sha256()
+            for block in self._blocks(key):
+                result.update(block)
+            return result.hexdigest()
+
+        return self._place.call(digest)
+
+    def write(self, key: str, data: bytes, *, unless_present: bool = False) -> None:
+        headers = {"x-oss-forbid-overwrite": "true"} if unless_present else None
+        with _tolerating("FileAlreadyExists"):
+            self._place.call(self._bucket.put_object, self._prefix + key, data, headers=headers)
+
+    def join(self, key: str, parts: Sequence[tuple[str, int]], *, executable: bool = False) -> None:
+        if len(parts) == 1 and parts[0][1] <= _COPY_BYTES:
+            source = self._prefix + parts[0][0]
+            self._place.call(self._bucket.copy_object, self._bucket.bucket_name, source, self._prefix + key)
+        else:
+            self._place.call(self._join_by_multipart, self._prefix + key, parts)
+
+    def link(self, key: str, target: str, target_key: str | None) -> None:
+        if target_key:
+            self._place.call(self._bucket.put_symlink, self._prefix + target_key, self._prefix + key)
+
+    def delete(self, keys: Sequence[str]) -> None:
+        # A batch is XML, which cannot carry control characters.
+        plain = (self._prefix + key for key in keys if key.isprintable())
+        while batch := list(itertools.islice(plain, 1000)):
+            self._place.call(self._bucket.batch_delete_objects, batch)
+        for key in keys:
+            if not key.isprintable():
+                self._place.call(self._bucket.delete_object, self._prefix + key)
+
+    def abandon_uploads(self) -> None:
+        for upload in self._place.call(
+            lambda: list(oss2.MultipartUploadIterator(self._bucket, self._prefix))
+        ):
+            self._place.call(self._abort, upload)
+
+    def source(self, key: str, size: int) -> Json:
+        return {"url": self._place.signed_url(self._prefix + key), "size": size}
+
+    def grant(self) -> Json:
+        return self._place.form_grant()
+
+    def _blocks(self, key: str) -> Iterator[bytes]:
+        reply = self._bucket.get_object(self._prefix + key)
+        yield from iter(lambda: reply.read(1 << 20), b"")
+        oss2.utils.check_crc("get", reply.client_crc, reply.server_crc, reply.request_id)
+
+    def _join_by_multipart(self, key: str, parts: Sequence[tuple[str, int]]) -> None:
+        upload_id = self._bucket.init_multipart_upload(key).upload_id
+
+        def copy(number: int, piece: tuple[str, tuple[int, int]]) -> Any:
+            source = (self._bucket.bucket_name, self._prefix + piece[0], piece[1])
+            reply = self._place.call(self._bucket.upload_part_copy, *source, key, upload_id, number)
+            return oss2.models.PartInfo(number, reply.etag)
+
+        pieces = [
+            (part, (offset, min(offset + _COPY_BYTES, size) - 1))
+            for part, size in parts
+            for offset in range(0, size, _COPY_BYTES)
+        ]
+        with ThreadPoolExecutor(8) as pool:
+            copied = list(pool.map(copy, itertools.count(1), pieces))
+        self._bucket.complete_multipart_upload(key, upload_id, copied)
+
+    def _abort(self, upload: Any) -> None:
+        try:
+            self._bucket.abort_multipart_upload(upload.key, upload.upload_id)
+        except oss2.exceptions.NoSuchUpload:
+            return
+
+
+def _item(path: str, key: str, size: int, etag: str) -> Json:
+    source = {"key": key, "size": size, "headers": {"If-Match": f'"{etag}"'}}
+    return {"path": path, "version": etag, "sources": [source]}
+
+
+@contextmanager
+def _tolerating(code: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        if error.code != code:
+            raise

@@ -1,0 +1,52 @@
+"""Retrying, waiting and running side by side."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import tenacity
+
+from fastgpu_airflow.specs.errors import TransientError
+from fastgpu_airflow.specs.timing import Timing
+
+T = TypeVar("T")
+
+
+def retry_options(timing: Timing) -> dict[str, Any]:
+    """For tenacity: repeat a call that raises TransientError, with jitter, for as long as `timing` allows."""
+    return {
+        "retry": tenacity.retry_if_exception_type(TransientError),
+        "wait": tenacity.wait_random_exponential(multiplier=timing.poll, max=30 * timing.poll),
+        "stop": tenacity.stop_after_delay(timing.retry),
+        "reraise": True,
+    }
+
+
+async def ticks(seconds: float, pause: float) -> AsyncIterator[None]:
+    """Tick at once, then after ever longer pauses, and a last time when `seconds` are over."""
+    started = time.monotonic()
+    while True:
+        elapsed = time.monotonic() - started
+        yield
+        if elapsed >= seconds:
+            return
+        await asyncio.sleep(min(max(pause, elapsed / 20), 6 * pause))
+
+
+async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run all; the first failure cancels the rest and is raised as it is."""
+    async with in_background(coroutines) as tasks:
+        return await asyncio.gather(*tasks)
+
+
+@asynccontextmanager
+async def in_background(coroutines: Iterable[Coroutine[Any, Any, T]]) -> AsyncIterator[list[asyncio.Task[T]]]:
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
