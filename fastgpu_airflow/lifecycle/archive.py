@@ -1,0 +1,50 @@
+"""Moving a run's earlier result aside when it is repeated, so that no manifest ever covers mixed files."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from fastgpu_airflow.agent import layout
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle import manifest as manifests
+from fastgpu_airflow.lifecycle.commit import THREADS, write_links
+from fastgpu_airflow.lifecycle.journal import Journal
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.specs.errors import TransientError
+from fastgpu_airflow.stores.base import Store
+
+
+async def make_way(session: Session) -> Journal:
+    """Called just before nodes first write, so a repeat that gets no machines leaves the result in place."""
+    journal = await asyncio.to_thread(session.records.journal)
+    if journal is None:
+        raise TransientError("another step has just wound this run up")
+    if journal.archive is None:
+        return journal
+    session.log.info("Moving the earlier result to %s", journal.archive)
+    await asyncio.to_thread(_move, session.store, journal.archive)
+    return await session.record(lambda journal: setattr(journal, "archive", None))
+
+
+def _move(store: Store, folder: str) -> None:
+    """At every moment, at least one of the two places has a manifest over whole files."""
+    if data := store.read(layout.MANIFEST):
+        _copy(store, json.loads(data), folder)
+        store.write(folder + layout.MANIFEST, data)
+        store.delete([layout.MANIFEST])
+    if data := store.read(folder + layout.MANIFEST):
+        added_later = (
+            found.key for found in store.list() if not found.key.startswith((layout.PREVIOUS, layout.STATE))
+        )
+        store.delete(
+            [key for key in {*manifests.keys(json.loads(data)), *added_later} if layout.is_portable(key)]
+        )
+
+
+def _copy(store: Store, manifest: Json, folder: str) -> None:
+    kept_apart = (layout.PREVIOUS, layout.STATE, layout.MANIFEST)
+    files = [found for found in store.list() if not found.key.startswith(kept_apart)]
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(lambda found: store.join(folder + found.key, [(found.key, found.size)]), files))
+    links = {file["path"]: file["link"] for file in manifest["files"] if "link" in file}
+    write_links(store, links, {found.key: found.key for found in files}, folder)

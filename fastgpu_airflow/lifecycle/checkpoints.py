@@ -1,0 +1,107 @@
+"""The checkpoints in the store: finding whole ones as nodes publish snapshots, and dropping the rest."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+
+from fastgpu_airflow.agent import layout
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle import wholeness
+from fastgpu_airflow.lifecycle.journal import Attempt, Cut, Journal
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.lifecycle.wholeness import Snapshot
+from fastgpu_airflow.specs.outcome import Outcome
+
+# A job that goes on saving in a new pattern for this long is not unfinished: it has changed its habits.
+_NEW_HABIT_SECONDS = 600
+_NEW_HABIT_SAVES = 3
+
+
+class StoredCheckpoints:
+    def __init__(self, session: Session) -> None:
+        self._session, self._store = session, session.store
+        self._loaded: dict[str, Snapshot] = {}
+
+    async def advance(self, journal: Journal) -> Journal:
+        """Add newly whole checkpoints to the journal, and delete what only older ones need."""
+        cuts = await asyncio.to_thread(self.whole, journal)
+        if cuts == journal.cuts:
+            return journal
+        journal = await self._session.record(lambda journal: setattr(journal, "cuts", cuts))
+        await asyncio.to_thread(self._prune, cuts)
+        return journal
+
+    def whole(self, journal: Journal) -> list[Cut]:
+        """The newest few, oldest first."""
+        cuts = list(journal.cuts)
+        for attempt in journal.attempts[cuts[-1].attempt - 1 if cuts else 0 :]:
+            doubted: list[float] = []
+            for cut in self._candidates(attempt):
+                if cuts and (cut.attempt, cut.time) <= (cuts[-1].attempt, cuts[-1].time):
+                    continue
+                snapshots, previous = self.snapshots(cut), self.snapshots(cuts[-1]) if cuts else []
+                if not any(snapshots) or snapshots == previous or wholeness.lacks_marker(snapshots):
+                    continue
+                doubted.append(cut.time)
+                new_habit = len(doubted) > _NEW_HABIT_SAVES and cut.time - doubted[0] > _NEW_HABIT_SECONDS
+                if new_habit or not wholeness.looks_unfinished(snapshots, previous):
+                    cuts, doubted = [*cuts, cut], []
+        if journal.outcome is Outcome.SUCCEEDED and (last := self.last_state(journal)):
+            cuts = [cut for cut in cuts if self.snapshots(cut) != self.snapshots(last)] + [last]
+        return cuts[-journal.job.keep_checkpoints :]
+
+    def last_state(self, journal: Journal) -> Cut | None:
+        """Where each node's folder stood at the end, whole or not."""
+        for attempt in reversed(journal.attempts):
+            rows = [
+                ledger[-1] if ledger else {"empty": True, "since": 0} for ledger in self._ledgers(attempt)
+            ]
+            if not all(row["empty"] for row in rows):
+                return _cut(attempt, max(row["since"] for row in rows), rows)
+        return None
+
+    def snapshots(self, cut: Cut) -> list[Snapshot]:
+        return [self._snapshot(cut.attempt, rank, serial) for rank, serial in enumerate(cut.serials)]
+
+    def _candidates(self, attempt: Attempt) -> Iterator[Cut]:
+        return (
+            _cut(attempt, rest.since, rest.rows) for rest in wholeness.common_rests(self._ledgers(attempt))
+        )
+
+    def _ledgers(self, attempt: Attempt) -> list[list[Json]]:
+        keys = (layout.ledger_key(attempt.number, rank) for rank in range(len(attempt.nodes)))
+        return [json.loads(self._store.read(key) or "[]") for key in keys]
+
+    def _snapshot(self, attempt: int, rank: int, serial: int | None) -> Snapshot:
+        if serial is None:
+            return {}
+        key = layout.snapshot_key(attempt, rank, serial)
+        if key not in self._loaded:
+            self._loaded[key] = json.loads(self._store.read(key) or "{}")
+        return self._loaded[key]
+
+    def _prune(self, cuts: list[Cut]) -> None:
+        """A node never refers back to a file that was gone by its newest whole snapshot."""
+        lists = {
+            layout.snapshot_key(cut.attempt, rank, serial)
+            for cut in cuts
+            for rank, serial in enumerate(cut.serials)
+            if serial is not None
+        }
+        entries = (entry for cut in cuts for snapshot in self.snapshots(cut) for entry in snapshot.values())
+        needed = lists | {part for entry in entries for part, _ in entry.get("parts", ())}
+        newest = cuts[-1]
+
+        def is_past(key: str) -> bool:
+            attempt, rank, serial = map(int, key.removeprefix(layout.SNAPSHOTS).split("/")[:3])
+            return attempt < newest.attempt or (
+                attempt == newest.attempt and serial < (newest.serials[rank] or 0)
+            )
+
+        stored = (found.key for found in self._store.list(layout.SNAPSHOTS))
+        self._store.delete([key for key in stored if key not in needed and is_past(key)])
+        self._loaded = {key: snapshot for key, snapshot in self._loaded.items() if key in lists}
+
+
+def _cut(attempt: Attempt, time: float, rows: list[Json]) -> Cut:
+    return Cut(attempt.number, time, [None if row["empty"] else row["serial"] for row in rows])

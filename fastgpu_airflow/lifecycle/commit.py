@@ -1,0 +1,94 @@
+"""Turning what nodes saved into the final layout, and writing the manifest last. It needs no node."""
+
+import asyncio
+import json
+import posixpath
+from concurrent.futures import ThreadPoolExecutor
+
+from fastgpu_airflow.agent import layout
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle import manifest as manifests
+from fastgpu_airflow.lifecycle.checkpoints import StoredCheckpoints
+from fastgpu_airflow.lifecycle.inventory import Inventory, parts_of
+from fastgpu_airflow.lifecycle.journal import Journal
+from fastgpu_airflow.lifecycle.placement import Saved, Tree, key_for, place_checkpoints, place_outputs
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.specs.outcome import Outcome
+from fastgpu_airflow.stores.base import Store
+
+THREADS = 16
+
+
+async def commit(session: Session) -> Json | None:
+    """The manifest, or None if the run never got as far as making anything."""
+    return await asyncio.to_thread(_commit, session)
+
+
+def _commit(session: Session) -> Json | None:
+    store, records = session.store, session.records
+    journal, manifest = records.journal(), records.manifest()
+    if journal is None:
+        return manifest
+    if not journal.attempts:
+        records.remove_working_files()
+        return None
+    if manifest is None:
+        manifest = _assemble(session, journal)
+        store.write(layout.MANIFEST, json.dumps(manifest, indent=1).encode())
+        session.log.info("Committed %d file(s) to %s", len(manifest["files"]), session.run.output)
+    kept = set(manifests.keys(manifest))
+    store.delete([found.key for found in store.list(layout.NODES) if found.key not in kept])
+    records.remove_working_files()
+    return manifest
+
+
+def _assemble(session: Session, journal: Journal) -> Json:
+    store, tree = session.store, Tree()
+    inventory = Inventory.take(store)
+    with ThreadPoolExecutor(THREADS) as pool:
+        unhashed = [key for key, entry in inventory.files.items() if not {"sha256", "link"} & entry.keys()]
+        for key, digest in zip(unhashed, pool.map(store.sha256, unhashed), strict=True):
+            inventory.files[key]["sha256"] = digest
+        _fail_if_damaged(journal, inventory)
+        place_outputs(tree, inventory.files)
+        _place_checkpoints(tree, StoredCheckpoints(session), journal)
+        store.delete(inventory.stale)
+        list(pool.map(lambda path: _materialise(store, path, tree.files[path]), tree.files))
+    links = {path: saved.entry["link"] for path, saved in tree.files.items() if "link" in saved.entry}
+    write_links(store, links, {path: key_for(path) for path in tree.files.keys() - links.keys()})
+    previous = {found.key.split("/")[1] for found in store.list(layout.PREVIOUS)}
+    return manifests.build(journal, tree, len(previous), session.timing.now())
+
+
+def write_links(store: Store, links: dict[str, str], keys: dict[str, str], folder: str = "") -> None:
+    """Last of all, so that nothing is ever written through one."""
+    for path, target in links.items():
+        if layout.is_portable(path):
+            key = keys.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
+            store.link(folder + path, target, key and folder + key)
+
+
+def _fail_if_damaged(journal: Journal, inventory: Inventory) -> None:
+    for key, entry in inventory.unconfirmed.items():
+        intact = inventory.files.get(key, {}).get("sha256") == entry["sha256"]
+        if not intact and journal.outcome is Outcome.SUCCEEDED:
+            journal.outcome = Outcome.FAILED
+            journal.message = f"the job succeeded, but {key!r} was changed or deleted in the store afterwards"
+
+
+def _place_checkpoints(tree: Tree, checkpoints: StoredCheckpoints, journal: Journal) -> None:
+    cuts = checkpoints.whole(journal)[::-1]
+    folders = [
+        (f"{layout.OLDER_CHECKPOINTS}{age}/" if age else layout.CHECKPOINTS, cut)
+        for age, cut in enumerate(cuts)
+    ]
+    if last := checkpoints.last_state(journal):
+        folders.append((layout.UNPROVEN_CHECKPOINTS, last))
+    place_checkpoints(tree, ((folder, checkpoints.snapshots(cut)) for folder, cut in folders))
+
+
+def _materialise(store: Store, path: str, saved: Saved) -> None:
+    if "parts" in saved.entry or ("version" in saved.entry and saved.key != path):
+        store.join(
+            key_for(path), parts_of(saved.key, saved.entry), executable=saved.entry.get("executable", False)
+        )

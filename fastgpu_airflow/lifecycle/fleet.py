@@ -1,0 +1,131 @@
+"""A cluster's nodes as one controller sees them: listed, connected to, and kept alive."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.clouds.base import Cloud, Node
+from fastgpu_airflow.lifecycle.link import Link
+from fastgpu_airflow.lifecycle.relay import Relay
+from fastgpu_airflow.specs.errors import FastGPUError, NodeLostError, TransientError, UnreachableError
+from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.specs.timing import Timing
+from fastgpu_airflow.stores.base import Store
+from fastgpu_airflow.waiting import ticks
+
+_AGENT_TIMING = ("retry", "grace", "last_upload", "lease_margin", "scan", "quiet", "linger")
+
+
+class Fleet:
+    def __init__(
+        self, run: Run, cloud: Cloud, store: Store | None, timing: Timing, log: logging.Logger, gives_up: bool
+    ) -> None:
+        self._run, self._cloud, self._store, self._timing, self._log = run, cloud, store, timing, log
+        self._gives_up = gives_up
+        self.relay = Relay()
+        #: By id, as last listed.
+        self.known: dict[str, Node] = {}
+        #: The fullest description of the run that an agent has shown.
+        self.described: Json | None = None
+        self._listed_at = -float("inf")
+        self._listing = asyncio.Lock()
+        self._links: dict[str, Link] = {}
+        self._connecting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._silent_since: dict[str, float] = {}
+        self._answered: set[str] = set()
+
+    async def nodes(self, max_age: float = 0) -> list[Node]:
+        """In rank order. Callers that can do with a recent listing share one."""
+        asked = time.monotonic()
+        async with self._listing:
+            if self._listed_at < asked - max_age:
+                started = time.monotonic()
+                self.known = {node.id: node for node in await self._cloud.nodes()}
+                self._listed_at = started
+        return sorted(self.known.values(), key=lambda n: (n.rank, not n.holds_results, n.created or 0, n.id))
+
+    async def ask(self, node: Node, op: str, **args: Any) -> Any:
+        """Reconnects and asks again for as long as there is hope; then raises NodeLostError."""
+        async for _ in ticks(float("inf"), self._timing.poll):
+            try:
+                return await (await self._link(node)).call(op, args)
+            except UnreachableError as error:
+                await self._give_up_if_lost(node, error)
+        raise AssertionError
+
+    async def tend(self) -> None:
+        """Renew the lease when a quarter of it is gone, and give agents a fresh one and a fresh grant."""
+        lease, now = self._run.cluster.lease, self._timing.now()
+        nodes = await self.nodes(max_age=self._timing.tend / 2)
+        due = [
+            node for node in nodes if node.expires and node.expires < now + 0.75 * lease and not node.parked
+        ]
+        if due:
+            await self._cloud.renew(due, now + lease)
+            await self.nodes()
+        for node_id, link in list(self._links.items()):
+            if node_id not in self.known:
+                await self._links.pop(node_id, link).close()
+            elif link.is_open:
+                with suppress(TransientError):
+                    await self._configure(self.known[node_id], link)
+
+    async def disconnect(self, nodes: Sequence[Node] | None = None) -> None:
+        for node_id in list(self._links) if nodes is None else [node.id for node in nodes]:
+            self._silent_since.pop(node_id, None)
+            if link := self._links.pop(node_id, None):
+                await link.close()
+
+    async def _link(self, node: Node) -> Link:
+        async with self._connecting[node.id]:
+            link = self._links.get(node.id)
+            if link is None or not link.is_open:
+                if link:
+                    await self._links.pop(node.id, link).close()
+                node = self.known.get(node.id, node)
+                link = await Link.open(node, await self._cloud.start_agent(node), self.relay.serve)
+                try:
+                    await self._configure(node, link)
+                except BaseException:
+                    await link.close()
+                    raise
+                self._links[node.id] = link
+                self._answered.add(node.id)
+                self._silent_since.pop(node.id, None)
+            return link
+
+    async def _configure(self, node: Node, link: Link) -> None:
+        grant = await asyncio.to_thread(self._store.grant) if self._store else None
+        if grant:
+            self.relay.allow_writing(grant)
+        settings = {
+            "login": self._cloud.logs_in,
+            "spot_notice": self._cloud.spot_notice,
+            "timing": {name: getattr(self._timing, name) for name in _AGENT_TIMING},
+        }
+        lease = node.expires - self._timing.now() if node.expires else self._run.cluster.lease
+        run = self._run.redacted().handle() if self._store else None
+        reply = await link.call(
+            "configure", {"settings": settings, "lease": lease, "grant": grant, "run": run}
+        )
+        self.described = reply["run"] or self.described
+
+    async def _give_up_if_lost(self, node: Node, error: UnreachableError) -> None:
+        booting = self._cloud.rents and not node.holds_results and node.id not in self._answered
+        if node.id not in self._silent_since and not booting:
+            self._log.warning("%s; trying again", error)
+        silent = time.monotonic() - self._silent_since.setdefault(node.id, time.monotonic())
+        with suppress(FastGPUError):
+            await self.nodes(max_age=self._timing.poll)
+        if node.id not in self.known:
+            raise NodeLostError(node.id, f"{node} no longer exists")
+        if booting:
+            # The cloud gives the time of creation to the minute.
+            silent = max(silent, self._timing.now() - (node.created or 0) - 60)
+        if silent > (self._timing.boot if booting else self._timing.unreachable):
+            raise NodeLostError(node.id, f"{error}, for {silent:.0f} s now") if self._gives_up else error

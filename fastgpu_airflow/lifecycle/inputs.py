@@ -1,0 +1,120 @@
+"""A run's code and inputs as areas to fill on each node, and checking them before anything is billed."""
+
+import asyncio
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from fastgpu_airflow.agent.files import is_safe
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle.session import Session, vantage
+from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.job import SECRET_REFERENCE
+from fastgpu_airflow.specs.run import redact
+from fastgpu_airflow.stores import open_source
+from fastgpu_airflow.stores.base import Source
+from fastgpu_airflow.stores.file import CodeSource
+
+MAX_FILES = 5_000_000
+
+
+class Area(NamedTuple):
+    #: Where it goes in a node's home.
+    folder: str
+    #: The field that users know it by.
+    field: str
+    location: str
+    source: Source
+    #: A node that has recorded this key has the area.
+    key: str
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            raise ConfigError(f"{self.field}: {error}", error.code) from None
+
+    def items(self) -> Iterator[Json]:
+        files = 0
+        for item in self.source.items():
+            if not is_safe(item["path"]):
+                raise ConfigError(f"{self.location} holds {item['path']!r}, which is not a safe file name")
+            files += "sources" in item
+            if files > MAX_FILES:
+                raise ConfigError(
+                    f"{self.location} has more than {MAX_FILES:,} files; pack them into archives"
+                )
+            yield item
+        if not files:
+            raise ConfigError(f"{self.location} is missing or has no files")
+
+
+class Size(NamedTuple):
+    files: int
+    bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.files:,} file(s), {self.bytes / 1e6:,.1f} MB"
+
+
+def size_of(item: Json) -> int:
+    return sum(source["size"] or 0 for source in item.get("sources", ()))
+
+
+def key_for(session: Session, *what: str) -> str:
+    return hashlib.sha256(ascii((session.run.generation, what)).encode()).hexdigest()[:16]
+
+
+async def areas(session: Session) -> list[Area]:
+    run, found = session.run, []
+    if run.job and (code := run.job.code):
+        where = (session.access, vantage(run), session.timing, run.output)
+        source = (
+            await open_source(code, *where)
+            if "://" in code
+            else CodeSource(Path(code), vantage(run), run.output)
+        )
+        found.append(Area("code", "job.code", redact(code), source, key_for(session, code)))
+    for name, location in run.inputs.items():
+        try:
+            secret = SECRET_REFERENCE.fullmatch(location) and await session.access.secret(location)
+            source = await open_source(
+                secret or location, session.access, vantage(run), session.timing, run.output
+            )
+        except ConfigError as error:
+            raise ConfigError(f"inputs.{name}: {error}") from None
+        found.append(
+            Area(f"inputs/{name}", f"inputs.{name}", redact(location), source, key_for(session, location))
+        )
+    return found
+
+
+async def measure(area: Area) -> Size:
+    def count() -> Size:
+        files = total = 0
+        # A store can hold both `a` and `a/b`, which a disk cannot. Listings are sorted, so `a` comes first.
+        prefixes: list[str] = []
+        for item in area.items():
+            path = item["path"]
+            prefixes = [prefix for prefix in prefixes if path.startswith(prefix)]
+            if clash := next((prefix for prefix in prefixes if path.startswith(prefix + "/")), None):
+                raise ConfigError(f"{area.location} has both a file and a folder named {clash!r}")
+            prefixes.append(path)
+            files, total = files + ("sources" in item), total + size_of(item)
+        return Size(files, total)
+
+    with area.blamed():
+        return await asyncio.to_thread(count)
+
+
+async def secrets(session: Session) -> dict[str, str]:
+    values = {}
+    for name, reference in session.run.require_job().secret_env.items():
+        try:
+            values[name] = await session.access.secret(reference)
+        except ConfigError as error:
+            raise ConfigError(f"job.secret_env.{name}: {error}") from None
+    return values

@@ -1,0 +1,130 @@
+"""Starting the job on all nodes, from the newest whole checkpoint, unless it is running already."""
+
+import asyncio
+from contextlib import suppress
+
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.clouds.base import Node
+from fastgpu_airflow.lifecycle import archive, inputs, launchers, limits
+from fastgpu_airflow.lifecycle.checkpoints import StoredCheckpoints
+from fastgpu_airflow.lifecycle.inventory import Inventory, fetch_item
+from fastgpu_airflow.lifecycle.journal import Attempt, Journal
+from fastgpu_airflow.lifecycle.provision import RunOverError, open_journal, with_nodes
+from fastgpu_airflow.lifecycle.saving import stop_and_save
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.lifecycle.stage import stage_on
+from fastgpu_airflow.specs.errors import NodeLostError
+from fastgpu_airflow.specs.outcome import Outcome
+from fastgpu_airflow.waiting import together
+
+
+async def launch(session: Session) -> int:
+    """Returns the number of the attempt that is under way."""
+    session.run.require_job()
+    assert session.store
+    journal = await open_journal(session)
+    assert journal
+    if journal.running is None:
+        await _check_limits(session, journal)
+        journal = await with_nodes(session, lambda nodes: _open_attempt(session, nodes))
+    attempt = journal.running
+    assert attempt
+    listed = {node.id: node for node in await session.awake_nodes()}
+    if listed.keys() >= set(attempt.nodes):
+        nodes = [listed[node_id] for node_id in attempt.nodes]
+        await together(_start(session, journal, attempt, node, nodes) for node in nodes)
+    return attempt.number
+
+
+async def _check_limits(session: Session, journal: Journal) -> None:
+    job, now = session.run.require_job(), session.timing.now()
+    limit = limits.nearest(job, journal, now)
+    if limit and limit.time <= now:
+        await session.record(
+            lambda journal: journal.decide(limit.outcome, limits.explain(job, limit.outcome))
+        )
+        raise RunOverError
+
+
+async def _open_attempt(session: Session, nodes: list[Node]) -> Journal:
+    await stage_on(session, nodes)
+    journal = await archive.make_way(session)
+    if journal.running:
+        return journal
+    number = len(journal.attempts) + 1
+    if journal.attempts:
+        await _restore(session, journal, nodes, number)
+    port = (await session.fleet.ask(nodes[0], "free_port"))["port"]
+    if unmarked := [node for node in nodes if not node.holds_results]:
+        await session.cloud.mark_holding_results(unmarked)
+
+    def begin(journal: Journal) -> None:
+        if journal.is_over:
+            raise RunOverError
+        if len(journal.attempts) < number:
+            journal.run = session.run.redacted().handle()
+            ids = [node.id for node in nodes]
+            journal.attempts.append(Attempt(number, journal.generation, ids, session.timing.now(), port))
+
+    return await session.record(begin)
+
+
+async def _restore(session: Session, journal: Journal, nodes: list[Node], number: int) -> None:
+    """Every node gets the same checkpoint, and a new node also the output of the one that it replaces."""
+    reports = await together(session.fleet.ask(node, "status") for node in nodes)
+    # A host that was out of reach may still be running the last attempt.
+    lagging = [n for n, s in zip(nodes, reports, strict=True) if s["attempt"] and not s["saved"]]
+    await together(stop_and_save(session, node, number - 1, Outcome.NODE_LOST) for node in lagging)
+    checkpoints = StoredCheckpoints(session)
+    journal = await checkpoints.advance(journal)
+    snapshots = await asyncio.to_thread(checkpoints.snapshots, journal.cuts[-1]) if journal.cuts else []
+    session.log.info(
+        "Restoring %s", "the newest whole checkpoint" if snapshots else "no checkpoint: none is whole"
+    )
+    new = any(status["attempt"] is None for status in reports)
+    inventory = await asyncio.to_thread(Inventory.take, session.store) if new else None
+
+    def checkpoint_items(rank: int) -> list[Json]:
+        own = snapshots[rank] if rank < len(snapshots) else {}
+        entries = {path: entry for files in (*reversed(snapshots), own) for path, entry in files.items()}
+        return [
+            {**fetch_item(session.store, path, "", entry), "own": path in own}
+            for path, entry in entries.items()
+        ]
+
+    async def restore(node: Node, status: Json) -> None:
+        if inventory and status["attempt"] is None:
+            items = await asyncio.to_thread(inventory.output_items, node.rank)
+            session.fleet.relay.allow_reading(items)
+            await session.fleet.ask(node, "restore_output", items=items)
+        items = await asyncio.to_thread(checkpoint_items, node.rank)
+        session.fleet.relay.allow_reading(items)
+        await session.fleet.ask(node, "restore_checkpoint", attempt=number, items=items)
+
+    await together(map(restore, nodes, reports))
+
+
+async def _start(session: Session, journal: Journal, attempt: Attempt, node: Node, nodes: list[Node]) -> None:
+    """A node that is lost here is left for the watch, which knows what that means for the others."""
+    with suppress(NodeLostError):
+        if ((await session.fleet.ask(node, "status"))["attempt"] or 0) >= attempt.number:
+            return
+        job, now = session.run.require_job(), session.timing.now()
+        gpus = len((await session.fleet.ask(node, "inspect"))["gpus"])
+        scripts, limit = launchers.LAUNCHERS[job.launcher](job, gpus), limits.nearest(job, journal, now)
+        env = {
+            "FASTGPU_GPUS_PER_NODE": str(gpus),
+            "FASTGPU_ATTEMPT": str(attempt.number),
+            "MASTER_PORT": str(attempt.port),
+            **launchers.environment(job, node, nodes),
+        }
+        secrets = await inputs.secrets(session)
+        plan = {
+            "node_script": scripts.node,
+            "rank_script": scripts.rank,
+            "now": session.timing.now(),
+            "limit": limit and limit._asdict(),
+            "peer": next((peer.address for peer in nodes if peer.id != node.id), None),
+        }
+        await session.fleet.ask(node, "launch", attempt=attempt.number, plan=plan, env=env, secrets=secrets)
+        session.log.info("Started attempt %d on %s", attempt.number, node)

@@ -1,0 +1,49 @@
+"""`max_runtime` and `max_cost`, counted over all of a run's attempts."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
+
+from fastgpu_airflow.lifecycle.journal import Journal
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.specs.errors import TrainingFailedError
+from fastgpu_airflow.specs.job import Job
+from fastgpu_airflow.specs.outcome import Outcome
+from fastgpu_airflow.waiting import in_background
+
+
+class Limit(NamedTuple):
+    time: float
+    outcome: Outcome
+
+
+def nearest(job: Job, journal: Journal, now: float) -> Limit | None:
+    """When the job must end if it runs from now on, on the nodes that it has."""
+    limits = []
+    if job.max_runtime:
+        limits.append(Limit(now + job.max_runtime - journal.runtime(now), Outcome.MAX_RUNTIME))
+    hourly = sum(rental.hourly_price for rental in journal.rentals.values() if rental.end is None)
+    if job.max_cost and (hourly or journal.cost(now) >= job.max_cost):
+        left = job.max_cost - journal.cost(now)
+        limits.append(Limit(now + (3600 * left / hourly if hourly else 0), Outcome.MAX_COST))
+    return min(limits, default=None)
+
+
+def explain(job: Job, outcome: Outcome) -> str:
+    if outcome is Outcome.MAX_COST:
+        return f"the run reached its max_cost of {job.max_cost:g}"
+    return f"the job reached its max_runtime of {job.max_runtime:g} s"
+
+
+async def within_budget(session: Session, work: Coroutine[Any, Any, None]) -> None:
+    """Money also runs out while nodes are staged and set up."""
+    job = session.run.job
+    async with in_background([work]) as [task]:
+        while job and job.max_cost and session.run.output and not task.done():
+            await asyncio.wait([task], timeout=session.timing.tend)
+            journal = None if task.done() else await asyncio.to_thread(session.records.journal)
+            if journal and journal.cost(session.timing.now()) >= job.max_cost:
+                message = explain(job, Outcome.MAX_COST)
+                await session.record(lambda journal: journal.decide(Outcome.MAX_COST, message))  # noqa: B023
+                raise TrainingFailedError(message)
+        await task

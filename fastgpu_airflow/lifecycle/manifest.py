@@ -1,0 +1,89 @@
+"""The manifest: what marks a result as whole, and says how it came about."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle.journal import FORMAT, Journal
+from fastgpu_airflow.lifecycle.placement import Tree, key_for
+from fastgpu_airflow.specs.run import Run
+
+
+def build(journal: Journal, tree: Tree, repeat: int, now: float) -> Json:
+    run = Run.parse({**journal.run, "generation": journal.generation})
+    return {
+        "format": FORMAT,
+        "outcome": journal.outcome,
+        "message": journal.message,
+        "committed": _iso(now),
+        "repeat": repeat,
+        "run": run.model_dump(mode="json", exclude={"eager"}),
+        "phases": _phases(journal, now),
+        "attempts": [
+            {
+                "started": _iso(a.started),
+                "ended": _iso(a.ended or now),
+                "outcome": a.outcome,
+                "message": a.message,
+            }
+            for a in journal.attempts
+        ],
+        "nodes": [
+            {
+                "id": node_id,
+                "rank": rental.rank,
+                "instance_type": rental.instance_type,
+                "zone": rental.zone,
+                "spot": rental.spot,
+                "hourly_price": rental.hourly_price,
+                "seconds": round((rental.end or now) - rental.start, 1),
+            }
+            for node_id, rental in journal.rentals.items()
+        ],
+        "cost": {
+            "estimate": round(journal.cost(now), 4),
+            "currency": next((rental.currency for rental in journal.rentals.values()), ""),
+        },
+        "files": [_file(path, tree.files[path].entry) for path in sorted(tree.files)],
+    }
+
+
+def keys(manifest: Json) -> Iterator[str]:
+    return (file.get("key", file["path"]) for file in manifest["files"])
+
+
+def summary(manifest: Json) -> Json:
+    """All that is small enough for XCom."""
+    brief = {name: manifest[name] for name in ("outcome", "phases", "cost")}
+    files = [file for file in manifest["files"] if "size" in file]
+    totals = {"files": len(files), "bytes": sum(file["size"] for file in files)}
+    return {"output": manifest["run"]["output"], **brief, "attempts": len(manifest["attempts"]), **totals}
+
+
+def _file(path: str, entry: Json) -> Json:
+    if "link" in entry:
+        return {"path": path, "link": entry["link"]}
+    renamed = {"key": key_for(path)} if key_for(path) != path else {}
+    return {"path": path, "size": entry["size"], "sha256": entry["sha256"], **renamed}
+
+
+def _phases(journal: Journal, now: float) -> dict[str, float]:
+    """Seconds, in order. They add up to the whole run, so `train` includes any recovery."""
+    ends = {
+        "provision": journal.marks.get("provision"),
+        "stage": journal.marks.get("stage"),
+        "launch": journal.attempts[0].started,
+        "train": journal.attempts[-1].ended,
+        "save": journal.marks.get("save"),
+        "release": journal.marks.get("release"),
+        "commit": now,
+    }
+    phases, clock = {}, journal.began
+    for phase, end in ends.items():
+        if end is not None:
+            phases[phase], clock = round(max(0, end - clock), 2), max(clock, end)
+    return phases
+
+
+def _iso(when: float) -> str:
+    return datetime.fromtimestamp(when, UTC).isoformat(timespec="seconds")

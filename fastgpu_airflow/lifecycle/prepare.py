@@ -1,0 +1,35 @@
+"""Checking all that can be checked before anything is created."""
+
+import asyncio
+from typing import NamedTuple
+
+from fastgpu_airflow.clouds.base import Offer
+from fastgpu_airflow.lifecycle import inputs
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.waiting import together
+
+
+class Plan(NamedTuple):
+    #: In the order in which they will be tried.
+    offers: list[Offer]
+    sizes: dict[str, inputs.Size]
+
+
+async def prepare(session: Session) -> Plan:
+    run = session.run
+    if run.output:
+        await asyncio.to_thread(session.records.check_free)
+    if run.job:
+        await inputs.secrets(session)
+    areas = await inputs.areas(session)
+    sizes = dict(zip((area.field for area in areas), await together(map(inputs.measure, areas)), strict=True))
+    offers = await session.cloud.offers()
+    if missing := await session.cloud.missing_permissions():
+        raise ConfigError(f"the RAM policy of this identity must also allow {', '.join(missing)}")
+    gib = sum(size.bytes for size in sizes.values()) / 2**30
+    if session.cloud.rents and gib > run.cluster.system_disk_gib:
+        raise ConfigError(f"cluster.system_disk_gib: code and inputs alone take {gib:,.0f} GiB")
+    for field, size in sizes.items():
+        session.log.info("%s: %s", field, size)
+    return Plan(offers, sizes)

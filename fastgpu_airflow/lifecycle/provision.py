@@ -1,0 +1,172 @@
+"""Getting one healthy node for each rank, all in one zone."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from fastgpu_airflow.clouds.base import Node, Offer
+from fastgpu_airflow.lifecycle import health
+from fastgpu_airflow.lifecycle.journal import Journal
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.specs.errors import (
+    NoCapacityError,
+    NodeLostError,
+    PermanentError,
+    QuotaError,
+    UnreachableError,
+)
+from fastgpu_airflow.waiting import ticks
+
+T = TypeVar("T")
+_SPARE_REPLACEMENTS = 2
+
+
+class RunOverError(Exception):
+    """The run has ended or is being wound up, so there is nothing more to start."""
+
+
+async def open_journal(session: Session) -> Journal | None:
+    """None if the step does not know the output."""
+    if not session.run.output:
+        return None
+    journal = await asyncio.to_thread(session.records.open)
+    if journal is None or journal.is_over:
+        raise RunOverError
+    return journal
+
+
+async def with_nodes(session: Session, work: Callable[[list[Node]], Awaitable[T]]) -> T:
+    """Run `work` on a whole, healthy cluster. Whenever a node proves unfit, replace it and start again."""
+    unfit: set[str] = set()
+    for replacements in itertools.count():
+        try:
+            return await work(await _assemble(session, unfit))
+        except NodeLostError as error:
+            if not session.cloud.rents:
+                raise UnreachableError(str(error)) from None
+            if replacements >= session.run.cluster.size + _SPARE_REPLACEMENTS:
+                await _delete_unused(session)
+                raise PermanentError(f"{error}. {replacements} replacements did not help") from None
+            session.log.warning("%s; replacing it", error)
+            unfit.add(error.node_id)
+    raise AssertionError
+
+
+async def provision(session: Session) -> None:
+    async def nothing_more(nodes: list[Node]) -> None:
+        """Being assembled is all."""
+
+    journal = await open_journal(session)
+    if not (journal and journal.running):
+        await with_nodes(session, nothing_more)
+
+
+async def _assemble(session: Session, unfit: set[str]) -> list[Node]:
+    journal = await open_journal(session)
+    if journal and session.cloud.rents:
+        unfit.update(node_id for attempt in journal.attempts for node_id in attempt.unfit)
+    kept = await _weed(session, unfit)
+    if len(kept) < session.run.cluster.size:
+        try:
+            await _create(session, kept, token=ascii((session.run.generation, sorted(unfit))))
+        except (NoCapacityError, PermanentError):
+            await _delete_unused(session)
+            raise
+        kept = await _weed(session, unfit)
+    if len(kept) < session.run.cluster.size:
+        raise NodeLostError("", "a node vanished")
+    fresh = not session.healthy.issuperset(node.id for node in kept)
+    await health.check(session, kept)
+    if fresh:
+        session.log.info("%d node(s) ready", len(kept))
+    kept = [session.fleet.known.get(node.id, node) for node in kept]
+
+    def note(journal: Journal) -> None:
+        journal.note_nodes(kept, session.timing.now())
+        journal.marks.setdefault("provision", session.timing.now())
+
+    await session.record_if_possible(note)
+    return kept
+
+
+async def _weed(session: Session, unfit: set[str]) -> list[Node]:
+    """Delete nodes that are unfit, doomed, in another zone or a second of their rank, and return the rest."""
+    nodes = await session.awake_nodes()
+    fit = [n for n in nodes if n.id not in unfit and not n.reclaiming and n.rank < session.run.cluster.size]
+    leader = min(fit, key=lambda node: (not node.holds_results, node.rank), default=None)
+    by_rank = {node.rank: node for node in reversed(fit) if leader and _alike(node.offer, leader.offer)}
+    kept = [by_rank[rank] for rank in sorted(by_rank)]
+    if surplus := [node for node in nodes if node not in kept]:
+        await session.record_if_possible(lambda journal: journal.note_nodes(nodes, session.timing.now()))
+        await session.delete(surplus)
+    return kept
+
+
+async def _create(session: Session, kept: list[Node], token: str) -> None:
+    offers = await session.cloud.offers()
+    if kept:
+        missing = sorted(set(range(session.run.cluster.size)) - {node.rank for node in kept})
+        try:
+            return await _first_in_stock(
+                session, [o for o in offers if _alike(o, kept[0].offer)], missing, token
+            )
+        except (NoCapacityError, QuotaError):
+            # Whatever these nodes made is in the store: a restart waits for that.
+            session.log.warning("No machine is left beside the others; moving the whole cluster")
+            await session.delete(kept)
+    return await _first_in_stock(session, offers, list(range(session.run.cluster.size)), token)
+
+
+async def _first_in_stock(session: Session, offers: list[Offer], ranks: list[int], token: str) -> None:
+    refusals: list[NoCapacityError | QuotaError] = []
+    for offer in offers:
+        try:
+            return await _create_and_await_listing(session, offer, ranks, token)
+        except (NoCapacityError, QuotaError) as error:
+            session.log.info("%s: %s", _describe(offer), error)
+            refusals.append(error)
+    if refusals and all(isinstance(error, QuotaError) for error in refusals):
+        raise refusals[0]
+    raise NoCapacityError(f"No stock for {len(ranks)} node(s) in any of {len(offers)} offer(s)")
+
+
+async def _create_and_await_listing(session: Session, offer: Offer, ranks: list[int], token: str) -> None:
+    def announce(journal: Journal) -> None:
+        if journal.is_over:
+            raise RunOverError
+        journal.note_nodes(list(session.fleet.known.values()), session.timing.now())
+        journal.last_create = session.timing.now()
+        journal.open_creates += 1
+
+    def account_for(journal: Journal) -> None:
+        journal.open_creates -= 1
+
+    await session.record_if_possible(announce)
+    expires = session.timing.now() + session.run.cluster.lease
+    try:
+        ids = await session.cloud.create(offer, ranks, expires, f"{token} {next(session.create_calls)}")
+    except (NoCapacityError, PermanentError):
+        await session.record_if_possible(account_for)
+        raise
+    if session.cloud.rents:
+        session.log.info("Created %d x %s", len(ids), _describe(offer))
+    async for _ in ticks(session.timing.settle, session.timing.poll):
+        if {node.id for node in await session.fleet.nodes()}.issuperset(ids):
+            break
+    await session.record_if_possible(account_for)
+
+
+async def _delete_unused(session: Session) -> None:
+    """All or none: a cluster that cannot be completed is not left to be billed."""
+    if unused := [node for node in await session.fleet.nodes() if not node.holds_results]:
+        await session.delete(unused)
+
+
+def _alike(one: Offer, other: Offer) -> bool:
+    return (one.instance_type, one.zone) == (other.instance_type, other.zone)
+
+
+def _describe(offer: Offer) -> str:
+    market = "spot" if offer.spot else "on demand"
+    return f"{offer.instance_type} in {offer.zone}, {market}, {offer.hourly_price:g} {offer.currency} an hour"

@@ -1,0 +1,79 @@
+"""Winding up runs that ended without their release step."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+from fastgpu_airflow.agent import layout
+from fastgpu_airflow.lifecycle.journal import Journal
+from fastgpu_airflow.lifecycle.release import release
+from fastgpu_airflow.lifecycle.session import Controller
+from fastgpu_airflow.specs.errors import FastGPUError, TransientError
+from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.stores import open_store
+from fastgpu_airflow.stores.base import Store, Vantage
+
+
+async def reap(
+    controller: Controller,
+    deployment: str,
+    has_ended: Callable[[Run], Awaitable[bool]],
+    outputs: Sequence[str] = (),
+    *,
+    rented: bool = True,
+    dry_run: bool = False,
+) -> list[str]:
+    """The names of the runs that were released, or would be. Only this deployment's are looked at.
+
+    Clusters are found by their tags. Runs whose nodes have expired are found below `outputs`, where they
+    left parts that are billed until they are committed.
+    """
+    runs = {run.name: run for run in await _rented(controller, deployment)} if rented else {}
+    for location in outputs:
+        store = await open_store(location, controller.access, Vantage.ELSEWHERE, controller.timing)
+        runs |= {run.name: run for run in await asyncio.to_thread(_uncommitted, store, location)}
+    reaped, failures = [], []
+    for run in runs.values():
+        try:
+            if run.origin.deployment == deployment and await _reap_one(controller, run, has_ended, dry_run):
+                reaped.append(run.name)
+        except FastGPUError as error:
+            failures.append(f"{run.name}: {error}")
+    if failures:
+        raise TransientError("\n".join(failures))
+    return reaped
+
+
+def recorded_run(store: Store, location: str, folder: str = "") -> Run | None:
+    """The run whose journal lies there, with its output as the caller reaches it."""
+    data = store.read(folder + layout.JOURNAL)
+    output = f"{location.rstrip('/')}/{folder}"
+    return Run.parse({**Journal.decode(data).run, "output": output}) if data else None
+
+
+async def _reap_one(
+    controller: Controller, run: Run, has_ended: Callable[[Run], Awaitable[bool]], dry_run: bool
+) -> bool:
+    if not await has_ended(run):
+        return False
+    async with controller.session(run) as session:
+        if any(node.parked for node in await session.fleet.nodes()):
+            controller.log.warning("%s is stopped and holds unsaved results; it waits for a rescue", run.name)
+            return False
+        controller.log.info(
+            "%s %s, whose run has ended", "Would release" if dry_run else "Releasing", run.name
+        )
+        if not dry_run:
+            await release(session)
+    return True
+
+
+async def _rented(controller: Controller, deployment: str) -> list[Run]:
+    from fastgpu_airflow.clouds.alibaba.instances import clusters
+
+    return await clusters(await controller.access.alibaba(), deployment, controller.timing)
+
+
+def _uncommitted(store: Store, location: str) -> list[Run]:
+    journals = [found.key for found in store.list() if f"/{found.key}".endswith(f"/{layout.JOURNAL}")]
+    runs = (recorded_run(store, location, key.removesuffix(layout.JOURNAL)) for key in journals)
+    return [run for run in runs if run]

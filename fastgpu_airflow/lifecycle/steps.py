@@ -1,0 +1,116 @@
+"""The steps as the faces call them: operators, triggers and the command."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle import launch as launching
+from fastgpu_airflow.lifecycle import manifest as manifests
+from fastgpu_airflow.lifecycle import provision as provisioning
+from fastgpu_airflow.lifecycle import stage as staging
+from fastgpu_airflow.lifecycle.commit import commit
+from fastgpu_airflow.lifecycle.journal import Journal
+from fastgpu_airflow.lifecycle.prepare import prepare as prepare
+from fastgpu_airflow.lifecycle.provision import RunOverError
+from fastgpu_airflow.lifecycle.release import conclude, give_back
+from fastgpu_airflow.lifecycle.release import release as release
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.lifecycle.watch import Watch
+from fastgpu_airflow.specs.errors import NoCapacityError, NodeLostError, TrainingFailedError
+from fastgpu_airflow.specs.outcome import Outcome
+from fastgpu_airflow.waiting import together
+
+
+async def provision(session: Session) -> None:
+    with suppress(RunOverError):
+        await provisioning.provision(session)
+
+
+async def stage(session: Session) -> None:
+    with suppress(RunOverError):
+        await staging.stage(session)
+        return
+    await _raise_unless_succeeded(session)
+
+
+async def launch(session: Session) -> int | None:
+    """The number of the attempt that is under way, or None if the run has already succeeded."""
+    with suppress(RunOverError):
+        return await launching.launch(session)
+    await _raise_unless_succeeded(session)
+    return None
+
+
+async def watch(session: Session) -> None:
+    """Until the running attempt, if there is one, has ended. It starts nothing."""
+    journal = await asyncio.to_thread(session.records.journal)
+    if journal and journal.running and not journal.closing:
+        journal = await Watch(session, journal, journal.running).until_ended()
+    if journal and session.run.eager and _is_safe(journal):
+        await give_back(session, journal)
+
+
+async def train(session: Session) -> None:
+    """Launch and watch, again after each fault, until the job has succeeded. Raises if it never will."""
+    while await launch(session):
+        await watch(session)
+
+
+async def stop(session: Session, number: int) -> None:
+    """Stop that attempt and no later one. Its results are still saved, and a later step may restart it."""
+
+    async def stop_on(node_id: str) -> None:
+        with suppress(NodeLostError):
+            await session.fleet.ask(
+                session.fleet.known[node_id], "stop", attempt=number, outcome=Outcome.CANCELLED
+            )
+
+    journal = await asyncio.to_thread(session.records.journal)
+    if journal and journal.running and journal.running.number == number:
+        awake = {node.id for node in await session.fleet.nodes() if not node.parked}
+        await together(map(stop_on, awake.intersection(journal.running.nodes)))
+
+
+async def upload(session: Session) -> Json:
+    """Commit whatever the run made. Raises afterwards if it did not succeed, so that the DAG run is red."""
+    if session.run.eager:
+        manifest = await release(session)
+    else:
+        await conclude(session)
+        manifest = await commit(session)
+    return manifests.summary(require_success(manifest))
+
+
+def require_success(manifest: Json | None) -> Json:
+    if manifest is None:
+        raise TrainingFailedError("the job never started, so there is no result")
+    if manifest["outcome"] != Outcome.SUCCEEDED:
+        raise TrainingFailedError(manifest["message"])
+    return manifest
+
+
+async def when_in_stock(session: Session, step: Callable[[], Awaitable[None]]) -> None:
+    """For a controller that has no scheduler to wait for it."""
+    deadline = time.monotonic() + session.run.cluster.capacity_timeout
+    while True:
+        try:
+            return await step()
+        except NoCapacityError as error:
+            if time.monotonic() + session.timing.restock > deadline:
+                raise
+            session.log.warning("%s; trying again in %g s", error, session.timing.restock)
+        await asyncio.sleep(session.timing.restock)
+
+
+def _is_safe(journal: Journal) -> bool:
+    return journal.outcome is not None and all(attempt.saved for attempt in journal.attempts[-1:])
+
+
+async def _raise_unless_succeeded(session: Session) -> None:
+    journal = await asyncio.to_thread(session.records.journal)
+    if journal is None:
+        require_success(await asyncio.to_thread(session.records.manifest))
+    elif journal.outcome is not Outcome.SUCCEEDED:
+        raise TrainingFailedError(journal.message or "the run is being released")

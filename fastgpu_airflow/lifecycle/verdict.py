@@ -1,0 +1,67 @@
+"""Telling from each node's ending why an attempt ended, and whom to blame. Pure functions."""
+
+import signal
+from contextlib import suppress
+
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle import limits
+from fastgpu_airflow.specs.job import Job
+from fastgpu_airflow.specs.outcome import Outcome
+
+#: The ending of a node that was stopped only because the attempt had already gone wrong elsewhere.
+BYSTANDER = "bystander"
+
+# Losing a machine makes the job fail on the others, never the other way round, so it explains more.
+_EXPLAINS = (
+    (Outcome.MAX_COST, Outcome.MAX_RUNTIME),
+    (Outcome.RECLAIMED,),
+    (Outcome.NODE_LOST,),
+    (Outcome.LEASE_ENDED, Outcome.STALLED),
+    (Outcome.FAILED, Outcome.DISK_FULL, Outcome.CANCELLED, Outcome.SETUP_FAILED),
+    (BYSTANDER,),
+    (Outcome.SUCCEEDED,),
+)
+_WEIGHT: dict[str, int] = {outcome: weight for weight, group in enumerate(_EXPLAINS) for outcome in group}
+
+
+def judge(job: Job, node_ids: list[str], endings: list[Json]) -> tuple[Outcome, str]:
+    def order(rank: int) -> tuple[int, bool, float]:
+        ending = endings[rank]
+        return _WEIGHT[ending["outcome"]], ending.get("echo", False), ending["time"]
+
+    rank = min(range(len(endings)), key=order)
+    ending, node = endings[rank], f"node {rank} ({node_ids[rank]})"
+    outcome = Outcome.CANCELLED if ending["outcome"] == BYSTANDER else Outcome(ending["outcome"])
+    tail = ending.get("tail", [])
+    match outcome:
+        case Outcome.SUCCEEDED:
+            return outcome, ""
+        case Outcome.MAX_COST | Outcome.MAX_RUNTIME:
+            return outcome, limits.explain(job, outcome)
+        case Outcome.FAILED:
+            heading = _failure(ending, rank, node)
+        case Outcome.DISK_FULL:
+            heading = f"the disk of {node} is full"
+        case Outcome.STALLED:
+            heading = f"the job neither logged nor wrote a file for {job.stall_timeout:g} s"
+            tail = [line for each in endings for line in each.get("tail", [])][:200]
+        case Outcome.RECLAIMED:
+            heading, tail = "the cloud reclaimed a spot node", []
+        case Outcome.NODE_LOST:
+            heading = ending.get("reason", f"{node} restarted, or its agent died")
+        case Outcome.LEASE_ENDED:
+            heading = "the lease ran out, because nothing watched the run"
+        case _:
+            heading = "the job was stopped"
+    return outcome, "\n  ".join([heading, *tail])
+
+
+def _failure(ending: Json, node_rank: int, node: str) -> str:
+    who = f"rank {node_rank if ending['rank'] is None else ending['rank']} on {node}"
+    if ending["code"] is None:
+        return f"{who} raised an exception and did not exit"
+    cause = ""
+    with suppress(ValueError):
+        name = signal.Signals(ending["code"] - 128).name
+        cause = f" ({name}{', often a lack of memory' if name == 'SIGKILL' else ''})"
+    return f"{who} exited with code {ending['code']}{cause}"

@@ -1,0 +1,56 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+# Airflow reads these when it is first imported.
+os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="airflow-")
+os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "false"
+
+pytest_plugins = ["fastgpu_airflow.testing.fixtures"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(loopback_only, monkeypatch, tmp_path_factory):
+    from fastgpu_airflow.agent import main, processes
+
+    home = tmp_path_factory.mktemp("fastgpu-home").resolve()
+    monkeypatch.setenv("FASTGPU_HOME", str(home))
+    yield
+    # A failed test may leave local nodes behind. Their agents exit once their folders are gone.
+    for node in home.glob("*/agent.lock"):
+        processes.end(f"{node.parent}:", None, grace=0)
+        main.erase(node.parent)
+
+
+@pytest.fixture
+def local(tmp_path):
+    """Runs on local nodes, with the output in a folder."""
+    from tests.harness import Harness
+
+    return Harness(tmp_path, {"cloud": "local"}, str(tmp_path / "out"))
+
+
+@pytest.fixture
+def alibaba(tmp_path, emulator):
+    """Runs on emulated instances, with the output in the bucket, on the emulator's clock."""
+    from tests.harness import GPU_TYPE, Harness
+
+    return Harness(tmp_path, {"instance_type": GPU_TYPE}, "oss://demo/run/", emulator)
+
+
+@pytest.fixture
+def hosts(tmp_path, ssh_hosts):
+    """Runs on two SSH hosts, with the output in a folder that they cannot see."""
+    from tests.harness import Harness
+
+    return Harness(tmp_path, {"cloud": "ssh", "hosts": [h.conn_id for h in ssh_hosts]}, str(tmp_path / "out"))
+
+
+@pytest.fixture(params=["local", "alibaba", "hosts"])
+def anywhere(request):
+    return request.getfixturevalue(request.param)
