@@ -1,0 +1,97 @@
+"""What the command uses in place of Airflow's connections: the environment, and files in its home folder."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.clouds.local import home_folder
+from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.run import DEFAULT_CONN_ID
+
+if TYPE_CHECKING:
+    from asyncssh import SSHClientConnection
+
+    from fastgpu_airflow.accounts import Access
+
+
+class CommandAccess:
+    async def alibaba(self) -> AlibabaAccount:
+        if "ALIYUN_DEFAULT_REGION" not in os.environ and _is_airflow_connection(DEFAULT_CONN_ID):
+            return await _airflow().alibaba()
+        return AlibabaAccount.from_environment(os.environ)
+
+    async def open_ssh(self, host: str) -> "SSHClientConnection":
+        """A connection from `AIRFLOW_CONN_<ID>`, or else `[user@]host[:port]` as `~/.ssh/config` knows it."""
+        if _is_airflow_connection(host):
+            return await _airflow().open_ssh(host)
+        import asyncssh
+
+        try:
+            url = urlsplit(f"ssh://{host}")
+            return await asyncssh.connect(url.hostname or "", url.port or (), username=url.username or ())
+        except ValueError as error:
+            raise ConfigError(f"cluster.hosts: {host!r}: {error}") from None
+
+    async def secret(self, reference: str) -> str:
+        kind, _, name = reference.partition(":")
+        if kind != "env":
+            return await _airflow().secret(reference)
+        if name not in os.environ:
+            raise ConfigError(f"{reference} is not set")
+        return os.environ[name]
+
+    async def cluster_secret(self, name: str) -> str:
+        return _lasting_random(_own_file(f"{name}.secret"), 32)
+
+    async def forget_cluster_secret(self, name: str) -> None:
+        _own_file(f"{name}.secret").unlink(missing_ok=True)
+
+
+def deployment() -> str:
+    """Marks the clusters that this user started from this machine."""
+    return "command-" + _lasting_random(_own_file("deployment"), 6)
+
+
+@contextmanager
+def sole_controller(name: str) -> Iterator[None]:
+    """The lock also tells `fastgpu reap` that the run lives."""
+    with _own_file(f"{name}.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                "another fastgpu command is already running this job with this output"
+            ) from None
+        yield
+
+
+def _own_file(name: str) -> Path:
+    folder = home_folder() / "command"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}; set FASTGPU_HOME to another folder") from None
+    return folder / name
+
+
+def _lasting_random(file: Path, size: int) -> str:
+    """A link's target is written in one step, so commands that start together agree on it."""
+    with suppress(FileExistsError):
+        file.symlink_to(secrets.token_hex(size))
+    return str(file.readlink())
+
+
+def _is_airflow_connection(conn_id: str) -> bool:
+    return f"AIRFLOW_CONN_{conn_id.upper()}" in os.environ
+
+
+def _airflow() -> "Access":
+    from fastgpu_airflow.hooks.access import AirflowAccess
+
+    return AirflowAccess(DEFAULT_CONN_ID)

@@ -1,0 +1,123 @@
+"""`run`, `plan`, `rescue` and `reap`."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+from fastgpu_airflow.cli import jobfile, report
+from fastgpu_airflow.cli.access import CommandAccess, deployment, sole_controller
+from fastgpu_airflow.lifecycle import reap as reaping
+from fastgpu_airflow.lifecycle import steps
+from fastgpu_airflow.lifecycle.session import Controller
+from fastgpu_airflow.specs.errors import ConfigError, FastGPUError
+from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.stores import open_store
+from fastgpu_airflow.stores.base import Vantage
+
+INTERRUPTED = 130
+
+
+def plan(file: Path) -> int:
+    asyncio.run(_plan(_controller(), jobfile.load(file, deployment()), again=True, show=True))
+    return 0
+
+
+def run(file: Path, yes: bool, again: bool) -> int:
+    controller, described = _controller(), jobfile.load(file, deployment())
+    rents = described.cluster.cloud not in ("local", "ssh")
+    with sole_controller(described.name):
+        asyncio.run(_plan(controller, described, again, show=rents))
+        if rents and not yes:
+            report.confirm("Rent these machines?")
+        return asyncio.run(_run(controller, described))
+
+
+def rescue(output: str, yes: bool) -> int:
+    async def work() -> None:
+        store = await open_store(location, controller.access, Vantage.ELSEWHERE, controller.timing)
+        found = reaping.recorded_run(store, location)
+        if found is None:
+            raise ConfigError(f"{output} holds no unfinished run")
+        async with controller.session(found) as session:
+            journal = session.records.journal()
+            live = (
+                journal
+                and not journal.is_over
+                and any(not node.parked for node in await session.fleet.nodes())
+            )
+            if live and not yes:
+                report.confirm("This run may still be going. Stop it?")
+            if manifest := await steps.release(session):
+                report.show_result(controller.log, manifest)
+
+    controller, location = _controller(), _absolute(output)
+    asyncio.run(work())
+    return 0
+
+
+def reap(outputs: list[str], dry_run: bool) -> int:
+    async def has_ended(found: Run) -> bool:
+        try:
+            with sole_controller(found.name):
+                return True
+        except ConfigError:
+            return False
+
+    controller, folders = _controller(), [_absolute(output) for output in outputs]
+    rented = not folders or "ALIYUN_DEFAULT_REGION" in os.environ
+    names = asyncio.run(
+        reaping.reap(controller, deployment(), has_ended, folders, rented=rented, dry_run=dry_run)
+    )
+    controller.log.info("%d run(s) %s", len(names), "to release" if dry_run else "released")
+    return 0
+
+
+async def _plan(controller: Controller, described: Run, again: bool, show: bool) -> None:
+    async with controller.session(described) as session:
+        if not again and session.records.manifest():
+            raise ConfigError(
+                f"output: {described.output} already holds the result of an earlier run; "
+                "choose another output, or pass --again to move that result to _previous/"
+            )
+        planned = await steps.prepare(session)
+    if show:
+        report.show_plan(controller.log, described, planned)
+
+
+async def _run(controller: Controller, described: Run) -> int:
+    async with controller.session(described) as session:
+        training = asyncio.create_task(steps.when_in_stock(session, lambda: steps.train(session)))
+
+        def interrupt() -> None:
+            controller.log.warning("Saving what exists and releasing the nodes; this cannot be interrupted")
+            if not training.cancelling():
+                training.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:  # As under nohup.
+                asyncio.get_running_loop().add_signal_handler(number, interrupt)
+        await asyncio.wait([training])
+        failure = None if training.cancelled() else training.exception()
+        try:
+            manifest = await steps.release(session)
+        except FastGPUError:
+            if failure:
+                controller.log.error("%s", failure)
+            raise
+    if manifest:
+        report.show_result(controller.log, manifest)
+    if training.cancelled():
+        return INTERRUPTED
+    if failure and not (manifest and manifest["outcome"] == "succeeded"):
+        raise failure
+    steps.require_success(manifest)
+    return 0
+
+
+def _controller() -> Controller:
+    return Controller(CommandAccess(), report.console_log())
+
+
+def _absolute(location: str) -> str:
+    return location if "://" in location else str(Path(location).resolve())

@@ -1,0 +1,51 @@
+"""What the command prints and asks."""
+
+import logging
+import sys
+
+from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle.prepare import Plan
+from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.run import Run
+
+_SHOWN_OFFERS = 8
+
+
+def console_log() -> logging.Logger:
+    log = logging.getLogger("fastgpu")
+    log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
+    log.setLevel(logging.INFO)
+    # With the terminal gone there is nobody to tell, and the nodes must still be released.
+    logging.raiseExceptions = False
+    return log
+
+
+def show_plan(log: logging.Logger, run: Run, plan: Plan) -> None:
+    log.info("%d node(s), from the first of these that is in stock:", run.cluster.size)
+    for offer in plan.offers[:_SHOWN_OFFERS]:
+        market, total = "spot" if offer.spot else "on demand", offer.hourly_price * run.cluster.size
+        columns = (offer.instance_type, offer.gpus, offer.zone, market, total, offer.currency)
+        log.info("  %-26s %d GPU(s)  %-18s %-9s  %8.2f %s an hour in all", *columns)
+    if len(plan.offers) > _SHOWN_OFFERS:
+        dearest = max(offer.hourly_price for offer in plan.offers) * run.cluster.size
+        log.info("  and %d more, at up to %.2f", len(plan.offers) - _SHOWN_OFFERS, dearest)
+
+
+def show_result(log: logging.Logger, manifest: Json) -> None:
+    log.info(
+        "Phases: %s", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in manifest["phases"].items())
+    )
+    if manifest["cost"]["currency"]:
+        log.info("Estimated cost: %.2f %s", manifest["cost"]["estimate"], manifest["cost"]["currency"])
+    log.info("Outcome: %s. The result is in %s", manifest["outcome"], manifest["run"]["output"])
+
+
+def confirm(question: str) -> None:
+    if not sys.stdin.isatty():
+        raise ConfigError(f"there is no terminal to ask {question!r}; pass --yes")
+    try:
+        answer = input(f"{question} [y/N] ")
+    except EOFError:
+        answer = ""
+    if answer.strip().lower() not in ("y", "yes"):
+        raise ConfigError("nothing was done")

@@ -1,0 +1,1 @@
+"""Hooks: the operators' only way to the outside."""

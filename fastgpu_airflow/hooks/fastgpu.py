@@ -1,0 +1,135 @@
+"""The one object through which operators reach clouds, stores and nodes. Mock it in unit tests."""
+
+import asyncio
+import contextvars
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from airflow.sdk import Variable, conf
+
+from fastgpu_airflow.hooks.base import AccountHook
+from fastgpu_airflow.specs.errors import NoCapacityError, TransientError
+from fastgpu_airflow.specs.run import DEFAULT_CONN_ID, Run
+
+if TYPE_CHECKING:
+    from fastgpu_airflow.lifecycle.session import Controller
+
+T = TypeVar("T")
+_DEPLOYMENT_VARIABLE = "fastgpu_deployment"
+
+
+class FastGPUHook(AccountHook):
+    """Each step may be called again, from any worker, and carries on where the last call stopped.
+
+    A step that takes `patience` returns False if it is not done after that many seconds.
+    """
+
+    def __init__(self, conn_id: str = DEFAULT_CONN_ID) -> None:
+        super().__init__(conn_id)
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def deployment(self) -> str:
+        """What tells this Airflow's clusters from those of another in the same account."""
+        if configured := conf.get("fastgpu", "deployment", fallback=""):
+            return str(configured)
+        if Variable.get(_DEPLOYMENT_VARIABLE, None) is None:
+            Variable.set(_DEPLOYMENT_VARIABLE, secrets.token_hex(6), "Marks this deployment's GPU clusters")
+            time.sleep(1)  # Tasks that start together must all end up with the one that was written last.
+        return str(Variable.get(_DEPLOYMENT_VARIABLE))
+
+    def prepare(self, run: Run) -> None:
+        """Check inputs, output, machine types and permissions. Nothing is created."""
+        self._block(self.step("prepare", run))
+
+    def provision(self, run: Run, patience: float | None = None) -> bool:
+        return self._block(_within(patience, self.step("provision", run)))
+
+    def stage(self, run: Run, patience: float | None = None) -> bool:
+        return self._block(_within(patience, self.step("stage", run)))
+
+    def launch(self, run: Run) -> int | None:
+        """The number of the attempt under way, or None if the job has succeeded. Raises if it has failed."""
+        return cast("int | None", self._block(self.step("launch", run)))
+
+    def watch(self, run: Run, patience: float | None = None) -> bool:
+        """Stream the job's logs until the attempt has ended, however it ends."""
+        return self._block(_within(patience, self.step("watch", run)))
+
+    def stop(self, run: Run, attempt: int) -> None:
+        self._block(self.step("stop", run, attempt))
+
+    def upload(self, run: Run) -> dict[str, Any]:
+        """Commit the result and return a summary of it. Raises afterwards if the job did not succeed."""
+        return cast("dict[str, Any]", self._block(self.step("upload", run)))
+
+    def release(self, run: Run) -> None:
+        self._block(self.step("release", run))
+
+    def reap(
+        self, has_ended: Callable[[Run], bool], outputs: Sequence[str] = (), dry_run: bool = False
+    ) -> list[str]:
+        """Release this deployment's clusters whose runs have ended, and return their names."""
+        from fastgpu_airflow.lifecycle.reap import reap
+
+        def ask(run: Run) -> Awaitable[bool]:
+            return asyncio.to_thread(has_ended, run)
+
+        return self._block(reap(self._controller(self.log), self.deployment(), ask, outputs, dry_run=dry_run))
+
+    def interrupt(self) -> None:
+        """Make the call in progress give up. Nodes and job carry on."""
+        for task in list(self._running):
+            with suppress(RuntimeError):  # Its loop has just closed.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    async def step(self, name: str, run: Run, *args: object, trigger_log: object = None) -> Any:
+        """Any of the steps above, for an event loop."""
+        from fastgpu_airflow.lifecycle import steps
+
+        async with self._controller(trigger_log or self.log, is_worker=trigger_log is None).session(
+            run
+        ) as session:
+            try:
+                return await getattr(steps, name)(session, *args)
+            except NoCapacityError as error:
+                error.patience = run.cluster.capacity_timeout
+                raise
+
+    def _controller(self, log: object, is_worker: bool = True) -> "Controller":
+        from fastgpu_airflow.hooks.access import AirflowAccess
+        from fastgpu_airflow.lifecycle.session import Controller
+
+        return Controller(
+            AirflowAccess(self.conn_id), cast("logging.Logger", log), gives_up_on_silent_nodes=is_worker
+        )
+
+    def _block(self, work: Coroutine[Any, Any, T]) -> T:
+        async def interruptible() -> T:
+            task = asyncio.create_task(work)
+            self._running.add(task)
+            try:
+                return await task
+            except asyncio.CancelledError:
+                raise TransientError("the task was interrupted") from None
+            finally:
+                self._running.discard(task)
+
+        # Airflow raises its timeouts from a signal handler, which an event loop in this thread would swallow.
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(contextvars.copy_context().run, asyncio.run, interruptible()).result()
+            finally:
+                self.interrupt()
+
+
+async def _within(seconds: float | None, work: Awaitable[object]) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await work
+        return True
+    return False

@@ -1,0 +1,172 @@
+"""What the operators share: building the run from their arguments, and waiting."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowFailException
+
+from fastgpu_airflow.hooks.fastgpu import FastGPUHook
+from fastgpu_airflow.operators.retries import WaitForStock, no_pointless_retries
+from fastgpu_airflow.specs.base import Spec, is_unrendered
+from fastgpu_airflow.specs.cluster import Cluster
+from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.job import Job
+from fastgpu_airflow.specs.run import DEFAULT_CONN_ID, Run, cluster_name
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context, XComArg
+
+_SIGNED = re.compile(
+    r"https?://([^/]*@|.*[?&][^=&]*(sig|token|key|credential|secret|auth)[^=&]*=)", re.IGNORECASE
+)
+# After the triggerer has failed at a step, a worker stays with it for long enough to judge a silent node.
+_PATIENCE_AFTER_ERROR = 1200
+
+
+class RunOperator(BaseOperator):
+    """One step of a run. Each step returns the run's handle with what it was given added, for the next.
+
+    :param run: An earlier step's output. Without it, this step starts a run of its own.
+    :param cluster: The machines.
+    :param inputs: For each name, a local path, an `oss://` or `https://` URL, or `var:KEY` holding one.
+    :param job: What to run.
+    :param output: Where the result goes: an `oss://` URL or a local path.
+    :param conn_id: The connection to Alibaba Cloud.
+    :param deferrable: Wait in the triggerer rather than on a worker.
+    """
+
+    template_fields: Sequence[str] = ("run", "cluster", "inputs", "job", "output_location", "conn_id")
+    template_fields_renderers = {"run": "json", "cluster": "json", "inputs": "json", "job": "json"}
+    ui_color = "#d9f2d0"
+    #: Seconds to wait on the worker first. A deferral costs about three, on machines that are being billed.
+    patience = 0.0
+
+    def __init__(
+        self,
+        *,
+        run: "XComArg | Mapping[str, Any] | None" = None,
+        cluster: Cluster | Mapping[str, Any] | None = None,
+        inputs: Mapping[str, str] | None = None,
+        job: Job | Mapping[str, Any] | None = None,
+        output: str | None = None,
+        conn_id: str | None = None,
+        deferrable: bool = True,
+        retries: int = 3,
+        retry_delay: timedelta | float = timedelta(seconds=10),
+        retry_policy: Any = WaitForStock(),  # noqa: B008 - it has no state
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(retries=retries, retry_delay=retry_delay, retry_policy=retry_policy, **kwargs)
+        self.run = run
+        self.cluster = cluster.given() if isinstance(cluster, Spec) else cluster
+        self.inputs = inputs
+        self.job = job.given() if isinstance(job, Spec) else job
+        # `output` is taken: it is how Airflow refers to an operator's return value.
+        self.output_location = output
+        self.conn_id = conn_id
+        self.deferrable = deferrable
+        self._hook: FastGPUHook | None = None
+        self._deadline: float | None = None
+        self._patience = self.patience
+
+    @property
+    def hook(self) -> FastGPUHook:
+        if self._hook is None:
+            self._hook = FastGPUHook(self._conn_id)
+        return self._hook
+
+    def perform(self, run: Run, context: "Context") -> Any:
+        """Do the step. What it returns, if anything, goes to XCom in place of the handle."""
+        raise NotImplementedError
+
+    def execute(self, context: "Context") -> Any:
+        if self._deadline is None and (limit := self.time_limit()) is not None:
+            self._deadline = time.time() + limit
+        with no_pointless_retries():
+            run = self._build_run(context)
+            if self.run is None:
+                # At once, so that a release step finds the cluster even if this step fails.
+                context["ti"].xcom_push("return_value", run.handle())
+            folder = Path(self.dag.fileloc).parent if self.has_dag() else Path.cwd()
+            result = self.perform(run.relative_to(folder), context)
+        return run.handle() if result is None else result
+
+    def execute_complete(
+        self, context: "Context", event: dict[str, Any], deadline: float | None = None
+    ) -> Any:
+        self._deadline = deadline
+        self._patience = _PATIENCE_AFTER_ERROR if event["status"] == "error" else max(self.patience, 30)
+        return self.execute(context)
+
+    def wait_for(self, step: str, run: Run, attempt: int | None = None) -> None:
+        """Return once the step is done, or defer. Airflow does not time out a deferred task, so this does."""
+        left = None if self._deadline is None else self._deadline - time.time()
+        limits = [limit for limit in (left, self._patience if self.deferrable else None) if limit is not None]
+        patience = min(limits, default=None)
+        self._patience = self.patience
+        if (patience is None or patience > 0) and getattr(self.hook, step)(run, patience=patience):
+            return
+        if patience == left:
+            self.time_out(run, attempt)
+        from fastgpu_airflow.triggers.step import StepTrigger
+
+        trigger = StepTrigger(step, run.handle(), self._deadline, attempt)
+        self.defer(trigger=trigger, method_name="execute_complete", kwargs={"deadline": self._deadline})
+
+    def time_limit(self) -> float | None:
+        return self.execution_timeout.total_seconds() if self.execution_timeout else None
+
+    def time_out(self, run: Run, attempt: int | None) -> NoReturn:
+        raise AirflowFailException("the task reached its execution_timeout")
+
+    def on_kill(self) -> None:
+        self.hook.interrupt()
+
+    def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
+        # Jinja would take bash's `${#list}` for a comment, and drop a value's last newline.
+        if isinstance(content, str) and not is_unrendered(content):
+            return content
+        return super().render_template(content, *args, **kwargs)
+
+    @property
+    def _inherited(self) -> Mapping[str, Any]:
+        return self.run if isinstance(self.run, Mapping) else {}
+
+    def _build_run(self, context: "Context") -> Run:
+        own = {
+            "cluster": self.cluster,
+            "inputs": self.inputs,
+            "job": self.job,
+            "output": self.output_location,
+        }
+        own = {
+            name: value.given() if isinstance(value, Spec) else value for name, value in own.items() if value
+        }
+        if not self._inherited and "cluster" not in own:
+            raise ConfigError("give `run`, the output of an earlier step, or `cluster` to start a new run")
+        run = Run.parse({**(self._inherited or self.new_run(context)), **own, "conn_id": self._conn_id})
+        for name, location in run.inputs.items():
+            if _SIGNED.match(location):
+                raise ConfigError(
+                    f"inputs.{name}: this URL is a secret; keep it in a variable and write var:KEY"
+                )
+        return run
+
+    @property
+    def _conn_id(self) -> str:
+        return str(self.conn_id or self._inherited.get("conn_id", DEFAULT_CONN_ID))
+
+    def new_run(self, context: "Context") -> dict[str, Any]:
+        """The name is the same for every try and clearing. The generation changes with each clearing."""
+        ti, loop = context["ti"], context.get("loop")
+        origin = {"deployment": str(self.hook.deployment()), "dag_id": ti.dag_id, "run_id": ti.run_id}
+        return {
+            "name": cluster_name(ti.dag_id, origin, ti.task_id, ti.map_index, loop and loop.index),
+            "origin": origin,
+            "generation": f"{context['dag_run'].start_date} {ti.max_tries}",
+        }

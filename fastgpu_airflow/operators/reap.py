@@ -1,0 +1,57 @@
+"""Releasing clusters whose DAG run ended without its teardown."""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowRuntimeError
+
+from fastgpu_airflow.hooks.fastgpu import FastGPUHook
+from fastgpu_airflow.operators.retries import no_pointless_retries
+from fastgpu_airflow.specs.run import DEFAULT_CONN_ID, Run
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class ReapClustersOperator(BaseOperator):
+    """Save and release this deployment's clusters whose runs have ended. Returns their names.
+
+    :param outputs: Folders to search for runs whose nodes expired before their result was committed.
+    :param dry_run: Only say what would be released.
+    """
+
+    template_fields: Sequence[str] = ("conn_id", "outputs")
+
+    def __init__(
+        self,
+        *,
+        conn_id: str = DEFAULT_CONN_ID,
+        outputs: Sequence[str] = (),
+        dry_run: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.outputs = outputs
+        # `dry_run` is a method of every operator.
+        self.only_report = dry_run
+
+    def execute(self, context: "Context") -> list[str]:
+        def has_ended(run: Run) -> bool:
+            if not (run.origin.dag_id and run.origin.run_id):
+                return False
+            try:
+                return context["ti"].get_dagrun_state(run.origin.dag_id, run.origin.run_id) in (
+                    "success",
+                    "failed",
+                )
+            except AirflowRuntimeError as error:
+                if (error.error.detail or {}).get("status_code") == HTTPStatus.NOT_FOUND:
+                    return True  # Someone deleted the run.
+                raise
+
+        outputs = [self.outputs] if isinstance(self.outputs, str) else self.outputs
+        with no_pointless_retries():
+            return FastGPUHook(self.conn_id).reap(has_ended, outputs, self.only_report)

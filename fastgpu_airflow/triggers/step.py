@@ -1,0 +1,59 @@
+"""Carrying on with a slow step in the triggerer."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from importlib import import_module
+from typing import Any
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from fastgpu_airflow.hooks.fastgpu import FastGPUHook
+from fastgpu_airflow.specs.errors import FastGPUError
+from fastgpu_airflow.specs.run import Run
+
+
+class StepTrigger(BaseTrigger):
+    """Fires when the step is done, has failed or is past its deadline.
+
+    The event carries no verdict. The worker runs the step once more, which then returns or raises at once.
+    """
+
+    def __init__(
+        self, step: str, handle: dict[str, Any], deadline: float | None, attempt: int | None
+    ) -> None:
+        super().__init__()
+        self.step, self.handle, self.deadline, self.attempt = step, handle, deadline, attempt
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {
+            "step": self.step,
+            "handle": self.handle,
+            "deadline": self.deadline,
+            "attempt": self.attempt,
+        }
+        return f"{type(self).__module__}.{type(self).__name__}", arguments
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        status = "done"
+        try:
+            async with asyncio.timeout(self.deadline and self.deadline - time.time()):
+                await self._call(self.step)
+        except TimeoutError:
+            status = "timeout"
+        except FastGPUError as error:
+            self.log.warning("Handing back to a worker: %s", error)
+            status = "error"
+        yield TriggerEvent({"status": status})
+
+    async def on_kill(self) -> None:
+        """It may come late, when the next try is already running, so it aims at this attempt alone."""
+        if self.attempt is not None:
+            await self._call("stop", self.attempt)
+
+    async def _call(self, step: str, *args: object) -> None:
+        # Importing takes long enough to hold up every other trigger.
+        for module in ("hooks.access", "lifecycle.steps", "stores.oss"):
+            await asyncio.to_thread(import_module, f"fastgpu_airflow.{module}")
+        run = Run.parse(self.handle)
+        await FastGPUHook(run.conn_id).step(step, run, *args, trigger_log=self.log)
