@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,7 +24,8 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 def readable(line: bytes) -> str:
     """What a terminal would be left showing: a progress bar's last state, without control codes."""
     shown = line.rstrip(b"\r").rpartition(b"\r")[2]
-    return _ESCAPES.sub("", shown.decode(errors="replace"))
+    text = _ESCAPES.sub("", shown.decode(errors="replace"))
+    return text if len(text) <= _MAX_LINE else text[:_MAX_LINE] + " [...]"
 
 
 def tail(log: Path, count: int = _TAIL_LINES) -> list[str]:
@@ -44,7 +46,7 @@ class Follower:
         self._progress_shown: dict[str, float] = {}
         self._batch: Json = {"number": 0, "lines": []}
         self._allowance, self._refilled = float(_BURST_LINES), time.monotonic()
-        self.secrets: list[str] = []
+        self._left_out: Counter[str] = Counter()
 
     def next_batch(self, acknowledged: int | None, finished: bool) -> Json:
         if self._batch["lines"] and self._batch["number"] != acknowledged:
@@ -56,26 +58,21 @@ class Follower:
         self._allowance = min(_BURST_LINES, self._allowance + (now - self._refilled) * _LINES_PER_SECOND)
         self._refilled = now
         logs = sorted(self._home.logs.rglob("*.log")) if finished or self._allowance >= _TAIL_LINES else []
-        lines = [[log.stem, self.shown(line)] for log in logs for line in self._new_lines(log, finished)]
+        lines = [[log.stem, line] for log in logs for line in self._new_lines(log, finished)]
         self._batch = {"number": time.time_ns(), "lines": lines}
         return self._batch
-
-    def shown(self, line: str) -> str:
-        for secret in self.secrets:
-            line = line.replace(secret, "***")
-        return line if len(line) <= _MAX_LINE else line[:_MAX_LINE] + " [...]"
 
     def _new_lines(self, log: Path, finished: bool) -> list[str]:
         name, size = str(log), log.stat().st_size
         offset = self._offsets.get(name, 0)
-        if size < offset:  # `> /dev/stdout` empties the file.
-            offset = 0
-        if size == offset:
+        if size <= offset:
             return []
         start = max(offset, size - 4 * _WINDOW_BYTES)
         with log.open("rb") as file:
             file.seek(start)
             *lines, unfinished = file.read(size - start).split(b"\n")
+        # Of a progress bar only the newest state is worth keeping, and showing now and then.
+        unfinished = unfinished[max(0, unfinished.rstrip(b"\r").rfind(b"\r")) :]
         now = time.monotonic()
         stale = now - self._progress_shown.setdefault(name, now) > _PROGRESS_SECONDS
         if unfinished and (finished or (stale and b"\r" in unfinished) or len(unfinished) > _WINDOW_BYTES):
@@ -84,6 +81,9 @@ class Follower:
         self._offsets[name] = size - len(unfinished)
         kept = lines[-max(int(self._allowance), _TAIL_LINES) :]
         self._allowance = max(0, self._allowance - len(kept))
-        skipped = start - offset + sum(len(line) + 1 for line in lines[: len(lines) - len(kept)])
-        note = [f"[{skipped:,} bytes left out here; the stored log has them]"] if skipped else []
+        self._left_out[name] += (
+            start - offset + sum(len(line) + 1 for line in lines[: len(lines) - len(kept)])
+        )
+        left_out = self._left_out.pop(name) if kept else 0
+        note = [f"[{left_out:,} bytes left out here; the stored log has them]"] if left_out else []
         return note + [readable(line) for line in kept]

@@ -6,6 +6,7 @@ import calendar
 import fcntl
 import http.client
 import random
+import re
 import shutil
 import socket
 import struct
@@ -19,6 +20,9 @@ from .wire import AgentError, Json
 _SIOCGIFADDR = 0x8915
 # Below the range from which the kernel gives out ports by itself, and clear of torch's usual 29500.
 _PORTS = range(20000, 29000)
+# A GPU without ECC has `[N/A]` for a count. Any other line is the driver complaining.
+_GPU_ROW = re.compile(r"^(.+), (?:(\d+)|\[?N/A\]?|\[Not Supported\])$", re.MULTILINE)
+_DRIVER_SECONDS = 60
 
 
 def gpus(env: dict[str, str]) -> list[Json]:
@@ -26,14 +30,14 @@ def gpus(env: dict[str, str]) -> list[Json]:
     if program is None:
         return []
     query = "--query-gpu=name,ecc.errors.uncorrected.volatile.total"
+    command = [program, query, "--format=csv,noheader,nounits"]
+    process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     try:
-        output = subprocess.run(
-            [program, query, "--format=csv,noheader,nounits"], env=env, capture_output=True, timeout=60
-        ).stdout
+        output = process.communicate(timeout=_DRIVER_SECONDS)[0].decode(errors="replace")
     except subprocess.TimeoutExpired:
+        process.kill()  # Not waited for: stuck in a broken driver, it would never end.
         return []
-    rows = [line.rpartition(", ") for line in output.decode(errors="replace").splitlines()]
-    return [{"name": name, "ecc_errors": int(n) if n.isdigit() else 0} for name, _, n in rows if name]
+    return [{"name": name, "ecc_errors": int(errors or 0)} for name, errors in _GPU_ROW.findall(output)]
 
 
 def free_port() -> int:
@@ -52,7 +56,13 @@ def reaches(address: str, port: int) -> bool:
     return True
 
 
-def interface_towards(address: str) -> str | None:
+def network_variables(peer: str | None) -> dict[str, str]:
+    """Left to themselves, NCCL and gloo may pick Docker's bridge. NCCL takes a prefix unless it sees `=`."""
+    name = _interface_towards(peer) if peer else None
+    return {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": f"={name}"} if name else {}
+
+
+def _interface_towards(address: str) -> str | None:
     """The network interface by which this machine would send to `address`."""
     with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((address, 9))  # Picks a route, and sends nothing.

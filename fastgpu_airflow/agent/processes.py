@@ -53,13 +53,23 @@ def send(pids: set[int], signal_number: int) -> None:
             os.kill(pid, signal_number)
 
 
-def dump_python_stacks(pids: set[int]) -> None:
+def dump_python_stacks(pids: set[int], patience: float) -> None:
     """Abort the Python processes: under PYTHONFAULTHANDLER each first prints where its threads are."""
-    for pid in pids:
+    pythons = set(filter(_runs_python, pids))
+    for pid in pythons:
         with suppress(OSError):
-            if (_PROC / str(pid) / "exe").resolve().name.startswith("python"):
-                resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
-                os.kill(pid, signal.SIGABRT)
+            resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
+    send(pythons, signal.SIGABRT)
+    deadline = time.monotonic() + patience
+    while any(map(_runs_python, pythons)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _runs_python(pid: int) -> bool:
+    try:
+        return Path(os.readlink(_PROC / str(pid) / "exe")).name.startswith("python")
+    except OSError:
+        return False
 
 
 def inodes_open_for_writing(pids: set[int], device: int) -> set[int]:

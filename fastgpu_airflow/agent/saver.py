@@ -12,7 +12,9 @@ from .home import Home
 from .outputs import Outputs
 from .sources import Relay
 from .upload import Uploader
-from .wire import AgentError, Json
+from .wire import Json
+
+_LONGEST_PAUSE_SCANS = 10
 
 
 class Saver:
@@ -24,9 +26,13 @@ class Saver:
         self._changed = changed
         self._attempt: Attempt | None = None
         self._wake = threading.Event()
-        #: Whether the store has everything, including the attempt's ending.
-        self.saved = False
+        self._saved: Attempt | None = None
         self._troubles: dict[int, Json] = {}
+
+    @property
+    def saved(self) -> bool:
+        """Whether the store has everything, including the attempt's ending."""
+        return self._attempt is not None and self._saved is self._attempt
 
     @property
     def trouble(self) -> Json | None:
@@ -46,7 +52,7 @@ class Saver:
         self.checkpoints.wake.set()
 
     def follow(self, attempt: Attempt, timing: Json, alone: bool) -> None:
-        self._attempt, self.saved, self._troubles = attempt, False, {}
+        self._attempt, self._troubles = attempt, {}
         self.checkpoints.open_ledger(attempt.number)
         watcher = threading.Thread(target=self.checkpoints.watch, args=(attempt, timing), daemon=True)
         heartbeat = None if alone else timing["quiet"]
@@ -80,22 +86,24 @@ class Saver:
         self._insist(attempt, scan, self.outputs.save_all)
         checkpoints.join()
         if self._insist(attempt, scan, lambda: self.outputs.write_index(attempt.number, attempt.ending)):
-            self.saved = True
+            self._saved = attempt
             self._changed()
 
     def _insist(self, attempt: Attempt, pause: float, action: Callable[[], None]) -> bool:
         """Try until it works, or a newer attempt takes the work over."""
+        longest = _LONGEST_PAUSE_SCANS * pause
         while self._attempt is attempt:
             if self._try(action):
                 return True
             time.sleep(pause)
+            pause = min(2 * pause, longest)
         return False
 
     def _try(self, action: Callable[[], None]) -> bool:
         thread, now = threading.get_ident(), time.monotonic()
         try:
             action()
-        except (AgentError, OSError) as error:
+        except Exception as error:  # noqa: BLE001 - if this thread died, the controller would wait for ever
             since = self._troubles.get(thread, {"since": now})["since"]
             self._troubles[thread] = {
                 "error": str(error),

@@ -6,6 +6,7 @@ import itertools
 import json
 import queue
 import socket
+import struct
 import threading
 import time
 import traceback
@@ -18,11 +19,14 @@ from .wire import AgentError, Json
 
 #: Relative to the home, because a socket's path is limited to about 100 bytes.
 SOCKET = "agent.sock"
+_PATIENCE_SECONDS = 120
 
 
 class Connection:
     def __init__(self, stream: socket.socket) -> None:
         self._stream = stream
+        # A link that has died in silence stops taking data, and must not hold up saving for good.
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", _PATIENCE_SECONDS, 0))
         self._sending = threading.Lock()
         self._ids = itertools.count()
         self._waiting: dict[int, queue.SimpleQueue[tuple[Json, bytes]]] = {}
@@ -50,7 +54,7 @@ class Connection:
         waiter = self._waiting[request_id] = queue.SimpleQueue()
         self._send({"id": request_id, "op": op, "args": args}, blob)
         try:
-            reply, blob = waiter.get(timeout=120)
+            reply, blob = waiter.get(timeout=_PATIENCE_SECONDS)
         except queue.Empty:
             self.relays = False
             raise AgentError("the controller does not answer") from None
@@ -73,7 +77,11 @@ class Connection:
 
     def _send(self, message: Json, blob: bytes = b"") -> None:
         with self._sending:
-            self._stream.sendall(wire.encode(message, blob))
+            try:
+                self._stream.sendall(wire.encode(message, blob))
+            except OSError:
+                self._stream.shutdown(socket.SHUT_RDWR)  # Half a message may have gone out.
+                raise
 
 
 class Server:

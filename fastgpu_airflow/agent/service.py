@@ -8,8 +8,9 @@ import threading
 import time
 from contextlib import suppress
 
-from . import machine, processes
+from . import machine, processes, shell
 from .attempt import Attempt
+from .deadlines import Deadlines
 from .files import walk
 from .home import Home, recall, remember
 from .logs import Follower
@@ -33,10 +34,7 @@ class Service:
         self._settings: Json = {}
         self._attempt: Attempt | None = None
         self._listener: socket.socket | None = None
-        self._reclaim_at: float | None = None
-        self._lease_ends = float("inf")
-        #: The outcome that the job has been warned of.
-        self._warned_of: str | None = None
+        self._deadlines = Deadlines(home.notice)
 
     # Operations, in the order in which a run uses them.
 
@@ -45,11 +43,12 @@ class Service:
         with self._launching:
             first, self._settings = not self._settings, settings
             if lease is not None:
-                self._lease_ends = time.time() + lease
+                self._deadlines.lease_ends = time.time() + lease
             if grant:
                 self._saver.grant(grant)
             if run and run != recall(self._home.state / "run.json"):
-                remember(self._home.state / "run.json", run)
+                with suppress(OSError):  # A full disk must not lock controllers out.
+                    remember(self._home.state / "run.json", run)
             if first:
                 self._recover()
         return {"run": run or recall(self._home.state / "run.json")}
@@ -75,8 +74,10 @@ class Service:
             self._staging.start_setup(self._rank, key, script, self._job_environment(env, secrets))
 
     def op_restore_output(self, items: list[Json]) -> None:
-        self._staging.fetch("output", items, True, None, self._timing["retry"])
-        self._saver.outputs.adopt({item["path"]: item["entry"] for item in items if "entry" in item})
+        with self._launching:
+            if self._attempt is None:
+                self._staging.fetch("output", items, True, None, self._timing["retry"])
+                self._saver.outputs.adopt({item["path"]: item["entry"] for item in items if "entry" in item})
 
     def op_restore_checkpoint(self, attempt: int, items: list[Json]) -> None:
         with self._launching:
@@ -97,10 +98,8 @@ class Service:
                 return
             if self._attempt and self._attempt.ending is None:
                 raise AgentError(f"attempt {self._attempt.number} is still running")
-            interface = machine.interface_towards(plan["peer"]) if plan["peer"] else None
-            network = {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}"}
-            env = {**(network if interface else {}), **self._job_environment(env, secrets)}  # type: ignore[dict-item]
-            self._withdraw_notice()
+            env = {**machine.network_variables(plan["peer"]), **self._job_environment(env, secrets)}
+            self._deadlines.withdraw_warning()
             (self._home.state / "ballast").write_bytes(bytes(_BALLAST_BYTES))
             remember(self._home.state / "attempt.json", {"number": attempt, "ending": None})
             started = Attempt(self._home, self._rank, attempt)
@@ -115,9 +114,9 @@ class Service:
             "saved": self._saver.saved,
             "trouble": self._saver.trouble,
             "checkpoint": self._saver.checkpoints.newest,
-            "reclaiming": self._reclaim_at is not None,
+            "reclaiming": self._deadlines.reclaim_at is not None,
             "staged": self._staging.staged,
-            "setup": setup and {"key": setup.key, "result": self._masked(setup.result)},
+            "setup": setup and {"key": setup.key, "result": setup.result},
         }
 
     def op_poll(self, seen: Json | None, acknowledged: int | None, wait: float) -> Json:
@@ -136,13 +135,13 @@ class Service:
 
     def op_idle(self) -> Json:
         """How long ago the job last logged or wrote a file."""
-        written = (file.modified_ns for folder in self._home.saved_folders for file in walk(folder))
-        return {"seconds": time.time() - max(written, default=0) / 1e9}
+        now = time.time()
+        written = (file.modified_ns / 1e9 for folder in self._home.saved_folders for file in walk(folder))
+        # A file from an archive may be dated in the future. The slack is for those written just now.
+        return {"seconds": now - max((when for when in written if when < now + 60), default=0)}
 
     def op_notice(self, outcome: str) -> None:
-        self._warned_of = outcome
-        with suppress(OSError):
-            self._home.notice.touch()
+        self._deadlines.warn(outcome)
 
     def op_stop(self, attempt: int, outcome: str, stacks: bool = False) -> None:
         """Stop that attempt and no later one. If it has not started here, it never will."""
@@ -156,7 +155,7 @@ class Service:
                 self._follow(skipped, alone=True)
 
     def op_forget_trouble(self) -> None:
-        """The next controller gives saving a fresh chance."""
+        """Each controller gives saving a fresh chance."""
         self._saver.forget_trouble()
 
     # Upkeep.
@@ -165,20 +164,11 @@ class Service:
         """Act on the lease and on spot notices. False once the agent has nothing left to live for."""
         if not self._settings:
             return True
-        if self._settings["spot_notice"] and self._reclaim_at is None:
-            self._reclaim_at = machine.reclaim_time(self._settings["spot_notice"])
-            self._notify()
-        stop_for_lease = self._lease_ends - self._timing["lease_margin"]
-        stop_for_spot = (self._reclaim_at or float("inf")) - self._timing["last_upload"]
-        if self._reclaim_at:
-            self.op_notice("reclaimed")
-        elif time.time() > stop_for_lease - self._timing["lease_margin"] / 2:
-            self.op_notice("lease_ended")
-        elif self._warned_of == "lease_ended":
-            self._withdraw_notice()
-        if self._attempt and time.time() > min(stop_for_lease, stop_for_spot):
-            self._attempt.stop("reclaimed" if stop_for_spot < stop_for_lease else "lease_ended")
-        return time.time() < self._lease_ends or (self._attempt is not None and not self._saver.saved)
+        due = self._deadlines.check(self._settings["spot_notice"], self._timing)
+        if self._attempt and due:
+            self._attempt.stop(due)
+        holds_the_only_copy = self._attempt is not None and not self._saver.saved
+        return holds_the_only_copy or time.time() < self._deadlines.lease_ends
 
     @property
     def tend_interval(self) -> float:
@@ -197,10 +187,6 @@ class Service:
             self._end(attempt, record["ending"] or {"outcome": "node_lost", "time": time.time()})
             self._follow(attempt, alone=True)
 
-    def _withdraw_notice(self) -> None:
-        self._warned_of = None
-        self._home.notice.unlink(missing_ok=True)
-
     def _follow(self, attempt: Attempt, alone: bool) -> None:
         with self._changed:
             self._saver.follow(attempt, self._timing, alone)
@@ -208,18 +194,13 @@ class Service:
             self._changed.notify_all()
 
     def _end(self, attempt: Attempt, ending: Json) -> None:
-        if ending["outcome"] == "failed" and self._warned_of:
-            ending["heeded_notice"] = not ending["echo"] and (ending["code"] or 128) < 128
-            ending["outcome"] = self._warned_of
+        ending = self._deadlines.explain(ending)
         with suppress(OSError):
             (self._home.state / "ballast").unlink(missing_ok=True)
             remember(self._home.state / "attempt.json", {"number": attempt.number, "ending": ending})
-        attempt.ending = self._masked(ending)
+        attempt.ending = ending
         self._saver.wake()
         self._notify()
-
-    def _masked(self, report: Json | None) -> Json | None:
-        return report and {**report, "tail": [self._follower.shown(line) for line in report.get("tail", [])]}
 
     def _is_busy(self) -> bool:
         setup, attempt = self._staging.setup, self._attempt
@@ -229,11 +210,7 @@ class Service:
         return self._staging.environment(self._settings["login"])
 
     def _job_environment(self, env: dict[str, str], secrets: dict[str, str]) -> dict[str, str]:
-        self._follower.secrets = [
-            line for value in secrets.values() for line in value.splitlines() if len(line) > 3
-        ]
-        defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-        return {**defaults, **self._environment(), **env, **secrets, **self._home.variables()}
+        return shell.job_environment(self._home, self._environment(), env, secrets)
 
     def _notify(self) -> None:
         with self._changed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import re
 import threading
 import time
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import Callable
 from . import processes, shell
 from .home import Home
 from .logs import tail
+from .recorder import Recorder
 from .wire import Json
 
 _DPKG_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/apt/lists/lock")
@@ -36,11 +38,16 @@ class Setup:
         def run() -> None:
             try:
                 processes.end(mark, None, grace=1)
-                if "apt" in script or "dpkg" in script:
+                if re.search(r"\b(apt|dpkg)", script):
                     _wait_for_dpkg(log)
-                self.result = {"code": shell.start(path, home, env, mark, log).wait(), "tail": tail(log)}
-            except OSError as error:
-                self.result = {"code": 126, "tail": [str(error)]}
+                recorder = Recorder(home.state / f"setup-{self.key}.pipe", log, env)
+                try:
+                    code = shell.exit_code(shell.start(path, home, env, mark, recorder.writer))
+                finally:
+                    recorder.finish()
+                self.result = {"code": code, "tail": tail(log)}
+            except (OSError, ValueError) as error:
+                self.result = {"code": shell.CANNOT_START, "tail": [str(error)]}
             done()
 
         threading.Thread(target=run, daemon=True).start()

@@ -4,42 +4,82 @@ from __future__ import annotations
 
 import os
 import pwd
+import shlex
+import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 from . import processes
 from .home import Home
+from .recorder import SECRET_NAMES
 from .wire import AgentError
 
-# Like `set -eo pipefail`, except that `producer | head` is no failure. One line keeps line numbers true.
-_STRICT = (
-    "set -o pipefail; "
-    """trap '_code=$? _all=("${PIPESTATUS[@]}") _cut=; """
-    """[[ $_code = 141 && ${_all[-1]} = 0 ]] || exit $_code; _cut=1' ERR; """
-    """trap '[[ $? = 141 && -n ${_cut-} ]] && exit 0' EXIT; """
-)
+# `set -eo pipefail`, except that `producer | head` is no failure. A trap cannot clear an error, so after
+# such a pipeline it turns -e off and does that option's work itself.
+_PRELUDE = r"""
+_fastgpu_was_cut() { [[ $1 = 141 && $BASH_COMMAND = "${_fastgpu_cut-}" ]]; }
+_fastgpu_on_exit() { if _fastgpu_was_cut $?; then exit 0; fi; }
+_fastgpu_on_error() {
+    local code=$1 cut='^((0|141) )+0$'
+    shift
+    if [[ "$*" =~ $cut ]] || _fastgpu_was_cut "$code"; then
+        _fastgpu_cut=$BASH_COMMAND
+        if [[ $- = *e* ]]; then set +e; _fastgpu_strict=1; fi
+        if ((BASH_SUBSHELL)); then trap _fastgpu_on_exit EXIT; fi
+    elif [[ -n ${_fastgpu_strict-} ]]; then
+        exit "$code"
+    fi
+}
+if [[ -n ${CONDA_EXE-} && $(type -t conda) != function && -f ${CONDA_EXE%/*/*}/etc/profile.d/conda.sh ]]; then
+    . "${CONDA_EXE%/*/*}/etc/profile.d/conda.sh"
+fi
+trap '_fastgpu_on_error $? "${PIPESTATUS[@]}"' ERR
+trap _fastgpu_on_exit EXIT
+set -Eeo pipefail
+"""
 # `conda activate` is a shell function, which a script inherits only if it is exported.
 _EXPORT_CONDA = "for name in $(compgen -A function | grep -E 'conda|mamba'); do export -f $name; done; "
 _LOGIN_SECONDS = 60
+#: The exit code that a shell gives to a command that it cannot start.
+CANNOT_START = 126
+# Found now, since a job may set PATH to anything.
+_BASH = shutil.which("bash") or "bash"
 
 
 def write_script(path: Path, text: str) -> Path:
-    path.write_bytes(f"{_STRICT}{text}\n".encode())
+    """The prelude comes in on the first line, which keeps the line numbers in bash's messages true."""
+    prelude = path.with_suffix(".prelude")
+    prelude.write_text(_PRELUDE)
+    path.write_bytes(os.fsencode(f". {shlex.quote(str(prelude))}; ") + f"{text}\n".encode())
     return path
 
 
-def start(script: Path, home: Home, env: dict[str, str], mark: str, log: Path) -> subprocess.Popen[bytes]:
-    with log.open("ab") as output:
-        return subprocess.Popen(
-            ["bash", str(script)],
-            cwd=home.code,
-            env={**env, processes.MARKER: mark, "PWD": str(home.code)},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+def job_environment(
+    home: Home, login: dict[str, str], env: dict[str, str], secrets: dict[str, str]
+) -> dict[str, str]:
+    defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+    # The job gets UTF-8, whatever this machine's locale.
+    given = {name: os.fsdecode(v.encode(errors="surrogateescape")) for name, v in {**env, **secrets}.items()}
+    return {**defaults, **login, **given, **home.variables(), SECRET_NAMES: " ".join(secrets)}
+
+
+def start(script: Path, home: Home, env: dict[str, str], mark: str, output: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [_BASH, str(script)],
+        cwd=home.code,
+        env={**env, processes.MARKER: mark, "PWD": str(home.code)},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+
+
+def exit_code(process: subprocess.Popen[bytes]) -> int:
+    """As a shell would give it: 128 and up for a signal."""
+    code = process.wait()
+    return 128 - code if code < 0 else code
 
 
 def login_environment(home: Home) -> dict[str, str]:
@@ -63,5 +103,6 @@ def login_environment(home: Home) -> dict[str, str]:
             pairs = (os.fsdecode(pair).partition("=") for pair in dump.read_bytes().split(b"\0") if pair)
             variables = {name: value for name, _, value in pairs if name != "FASTGPU_DUMP"}
             dump.unlink()
-            return variables
+            if variables:
+                return variables
     raise AgentError(f"the login shell {shell} runs no commands; check its profile", permanent=True)

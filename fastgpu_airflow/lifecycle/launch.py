@@ -40,9 +40,7 @@ async def _check_limits(session: Session, journal: Journal) -> None:
     job, now = session.run.require_job(), session.timing.now()
     limit = limits.nearest(job, journal, now)
     if limit and limit.time <= now:
-        await session.record(
-            lambda journal: journal.decide(limit.outcome, limits.explain(job, limit.outcome))
-        )
+        await limits.end_run(session, job, limit.outcome)
         raise RunOverError
 
 
@@ -53,6 +51,8 @@ async def _open_attempt(session: Session, nodes: list[Node]) -> Journal:
         return journal
     number = len(journal.attempts) + 1
     if journal.attempts:
+        # The last attempt may have ended with the lease, which would stop this one at once.
+        await session.fleet.tend()
         await _restore(session, journal, nodes, number)
     port = (await session.fleet.ask(nodes[0], "free_port"))["port"]
     if unmarked := [node for node in nodes if not node.holds_results]:
@@ -110,7 +110,7 @@ async def _start(session: Session, journal: Journal, attempt: Attempt, node: Nod
         if ((await session.fleet.ask(node, "status"))["attempt"] or 0) >= attempt.number:
             return
         job, now = session.run.require_job(), session.timing.now()
-        gpus = len((await session.fleet.ask(node, "inspect"))["gpus"])
+        gpus = launchers.usable_gpus(job, len((await session.fleet.ask(node, "inspect"))["gpus"]))
         scripts, limit = launchers.LAUNCHERS[job.launcher](job, gpus), limits.nearest(job, journal, now)
         env = {
             "FASTGPU_GPUS_PER_NODE": str(gpus),
@@ -123,6 +123,7 @@ async def _start(session: Session, journal: Journal, attempt: Attempt, node: Nod
             "node_script": scripts.node,
             "rank_script": scripts.rank,
             "now": session.timing.now(),
+            "blame": session.timing.blame,
             "limit": limit and limit._asdict(),
             "peer": next((peer.address for peer in nodes if peer.id != node.id), None),
         }

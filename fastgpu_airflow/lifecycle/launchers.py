@@ -7,6 +7,8 @@ from typing import NamedTuple
 from fastgpu_airflow.clouds.base import Node
 from fastgpu_airflow.specs.job import Job
 
+_PYTHON = '"$(command -v python || echo python3)"'
+
 
 class Scripts(NamedTuple):
     #: Run once on the node.
@@ -27,10 +29,17 @@ def torchrun(job: Job, gpus: int) -> Scripts:
         f"--nproc-per-node {job.processes_per_node or gpus or 1} "
         '--master-addr "$MASTER_ADDR" --master-port "$MASTER_PORT" --no-python bash "$FASTGPU_RANK_SCRIPT"'
     )
-    return Scripts(node, f"python {job.command.lstrip()}" if is_python else job.command)
+    return Scripts(node, f"{_PYTHON} {job.command.lstrip()}" if is_python else job.command)
 
 
 LAUNCHERS: dict[str, Callable[[Job, int], Scripts]] = {"shell": shell, "torchrun": torchrun}
+
+
+def usable_gpus(job: Job, listed: int) -> int:
+    """nvidia-smi lists every GPU, whatever CUDA_VISIBLE_DEVICES says."""
+    if (visible := job.env.get("CUDA_VISIBLE_DEVICES")) is None:
+        return listed
+    return min(listed, sum(device.strip() not in ("", "-1") for device in visible.split(",")))
 
 
 def environment(job: Job, node: Node, nodes: list[Node]) -> dict[str, str]:

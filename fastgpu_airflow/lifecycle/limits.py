@@ -39,11 +39,16 @@ async def within_budget(session: Session, work: Coroutine[Any, Any, None]) -> No
     """Money also runs out while nodes are staged and set up."""
     job = session.run.job
     async with in_background([work]) as [task]:
-        while job and job.max_cost and session.run.output and not task.done():
-            await asyncio.wait([task], timeout=session.timing.tend)
-            journal = None if task.done() else await asyncio.to_thread(session.records.journal)
-            if journal and journal.cost(session.timing.now()) >= job.max_cost:
-                message = explain(job, Outcome.MAX_COST)
-                await session.record(lambda journal: journal.decide(Outcome.MAX_COST, message))  # noqa: B023
-                raise TrainingFailedError(message)
+        if job and job.max_cost and session.run.output:
+            while not (await asyncio.wait([task], timeout=session.timing.tend))[0]:
+                journal = await asyncio.to_thread(session.records.journal)
+                if journal and journal.cost(session.timing.now()) >= job.max_cost:
+                    raise TrainingFailedError(await end_run(session, job, Outcome.MAX_COST))
         await task
+
+
+async def end_run(session: Session, job: Job, outcome: Outcome) -> str:
+    """For a limit that is reached while no attempt runs. Returns the message."""
+    message = explain(job, outcome)
+    await session.record(lambda journal: journal.decide(outcome, message))
+    return message

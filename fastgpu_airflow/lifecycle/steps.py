@@ -48,7 +48,7 @@ async def watch(session: Session) -> None:
     journal = await asyncio.to_thread(session.records.journal)
     if journal and journal.running and not journal.closing:
         journal = await Watch(session, journal, journal.running).until_ended()
-    if journal and session.run.eager and _is_safe(journal):
+    if journal and session.run.eager and journal.outcome and journal.is_saved:
         await give_back(session, journal)
 
 
@@ -102,10 +102,6 @@ async def when_in_stock(session: Session, step: Callable[[], Awaitable[None]]) -
                 raise
             session.log.warning("%s; trying again in %g s", error, session.timing.restock)
         await asyncio.sleep(session.timing.restock)
-
-
-def _is_safe(journal: Journal) -> bool:
-    return journal.outcome is not None and all(attempt.saved for attempt in journal.attempts[-1:])
 
 
 async def _raise_unless_succeeded(session: Session) -> None:

@@ -21,15 +21,15 @@ _EXPLAINS = (
     (BYSTANDER,),
     (Outcome.SUCCEEDED,),
 )
+_STOPPED_BY_AGENT = (Outcome.MAX_COST, Outcome.MAX_RUNTIME, Outcome.LEASE_ENDED)
+# Nodes' clocks are set by the controller's, to within the delay of one message.
+_CLOCK_SECONDS = 1
+_MAX_STACK_LINES = 400
 _WEIGHT: dict[str, int] = {outcome: weight for weight, group in enumerate(_EXPLAINS) for outcome in group}
 
 
 def judge(job: Job, node_ids: list[str], endings: list[Json]) -> tuple[Outcome, str]:
-    def order(rank: int) -> tuple[int, bool, float]:
-        ending = endings[rank]
-        return _WEIGHT[ending["outcome"]], ending.get("echo", False), ending["time"]
-
-    rank = min(range(len(endings)), key=order)
+    rank = _cause(endings)
     ending, node = endings[rank], f"node {rank} ({node_ids[rank]})"
     outcome = Outcome.CANCELLED if ending["outcome"] == BYSTANDER else Outcome(ending["outcome"])
     tail = ending.get("tail", [])
@@ -39,12 +39,13 @@ def judge(job: Job, node_ids: list[str], endings: list[Json]) -> tuple[Outcome, 
         case Outcome.MAX_COST | Outcome.MAX_RUNTIME:
             return outcome, limits.explain(job, outcome)
         case Outcome.FAILED:
-            heading = _failure(ending, rank, node)
+            heading = _failure(job, ending, rank, node)
         case Outcome.DISK_FULL:
             heading = f"the disk of {node} is full"
+            heading += f"; {_failure(job, ending, rank, 'it')}" if "code" in ending else ""
         case Outcome.STALLED:
             heading = f"the job neither logged nor wrote a file for {job.stall_timeout:g} s"
-            tail = [line for each in endings for line in each.get("tail", [])][:200]
+            tail = [line for each in endings for line in each.get("tail", [])][:_MAX_STACK_LINES]
         case Outcome.RECLAIMED:
             heading, tail = "the cloud reclaimed a spot node", []
         case Outcome.NODE_LOST:
@@ -56,8 +57,29 @@ def judge(job: Job, node_ids: list[str], endings: list[Json]) -> tuple[Outcome, 
     return outcome, "\n  ".join([heading, *tail])
 
 
-def _failure(ending: Json, node_rank: int, node: str) -> str:
-    who = f"rank {node_rank if ending['rank'] is None else ending['rank']} on {node}"
+def _cause(endings: list[Json]) -> int:
+    """Unwatched, a failed node's peers run on until their agents stop them, which then explains nothing."""
+    own = (
+        e["time"]
+        for e in endings
+        if e["outcome"] in (Outcome.FAILED, Outcome.DISK_FULL) and not e.get("echo")
+    )
+    failed_at = min(own, default=float("inf"))
+
+    def order(rank: int) -> tuple[int, bool, bool, float]:
+        ending = endings[rank]
+        too_late = ending["outcome"] in _STOPPED_BY_AGENT and ending["time"] > failed_at + _CLOCK_SECONDS
+        weight = _WEIGHT[BYSTANDER if too_late else ending["outcome"]]
+        return weight, ending.get("echo", False), ending.get("code", 0) is None, ending["time"]
+
+    return min(range(len(endings)), key=order)
+
+
+def _failure(job: Job, ending: Json, node_rank: int, node: str) -> str:
+    if ending["rank"] is not None:
+        who = f"rank {ending['rank']} on {node}"
+    else:
+        who = f"rank {node_rank} on {node}" if job.launcher == "shell" else f"{job.launcher} on {node}"
     if ending["code"] is None:
         return f"{who} raised an exception and did not exit"
     cause = ""

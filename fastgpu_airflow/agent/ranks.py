@@ -1,0 +1,108 @@
+"""An attempt's ranks on this node: a log for each, and which of them is to blame for a failure.
+
+A failure is `{outcome, time, rank, code, tail, echo}`. Its rank is None if the node's script failed as a
+whole, and its code is None if the process has not exited.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+import time
+from pathlib import Path
+
+from . import shell
+from .logs import tail
+from .recorder import Recorder
+from .wire import Json
+
+# A rank that fails holds still, or its launcher would kill the others before the one at fault has exited.
+_WRAPPER = """mkfifo {folder}/"$RANK.pipe" && exec > {folder}/"$RANK.pipe" 2>&1
+bash {script} && exit
+set -- $?
+echo $1 > {folder}/"$RANK.failed" && sleep 60
+exit $1
+"""
+# What a rank says when it fails only because another one has gone.
+_ECHO = re.compile(
+    r"Connection (closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|DistNetworkError"
+)
+# Only torch.distributed's hook for uncaught exceptions writes this prefix.
+_UNCAUGHT = re.compile(r"\[rank(\d+)\]: Traceback \(most recent call last\)")
+_RANK_PREFIX = re.compile(r"\[rank\d+\]:")
+_TRACEBACK_LINES = 200
+
+
+class Ranks:
+    def __init__(self, folder: Path, node_log: Path, env: dict[str, str], skew: float) -> None:
+        self._folder, self._node_log, self._env, self._skew = folder, node_log, env, skew
+        self._recorders: dict[Path, Recorder] = {}
+        #: For each log, the time of writing at which it was found to end in no traceback.
+        self._cleared: dict[Path, float] = {}
+
+    @property
+    def logs(self) -> list[Path]:
+        return sorted(self._recorders.keys() - {self._node_log}) or [self._node_log]
+
+    def wrap(self, rank_script: str) -> Path:
+        """The script for a launcher to start once per rank."""
+        script = shell.write_script(self._folder / "rank.sh", rank_script)
+        wrapper = self._folder / "wrapper.sh"
+        wrapper.write_text(
+            _WRAPPER.format(folder=shlex.quote(str(self._folder)), script=shlex.quote(str(script)))
+        )
+        return wrapper
+
+    def record_node(self) -> int:
+        """Returns the descriptor to which the node's script should print."""
+        self._recorders[self._node_log] = Recorder(self._folder / "node", self._node_log, self._env)
+        return self._recorders[self._node_log].writer
+
+    def record_new_ranks(self) -> None:
+        for pipe in self._folder.glob("*.pipe"):
+            log = self._log_of(pipe)
+            if log not in self._recorders:
+                self._recorders[log] = Recorder(pipe, log, self._env)
+
+    def finish(self) -> None:
+        for recorder in self._recorders.values():
+            recorder.finish()
+
+    def any_exited_badly(self) -> bool:
+        return any(self._folder.glob("*.failed"))
+
+    def culprit(self, linger: float) -> Json | None:
+        """The first failure that is no echo of another, if there is one."""
+        exited = [
+            self.failure(int(file.stem), int(code), file.stat().st_mtime, self._log_of(file))
+            for file in self._folder.glob("*.failed")
+            if (code := file.read_text().strip())
+        ]
+        failures = exited + [f for log in self._recorders if (f := self._lingering(log, linger))]
+        return min(failures, key=lambda f: (f["echo"], f["code"] is None, f["time"]), default=None)
+
+    def failure(self, rank: int | None, code: int | None, when: float, log: Path) -> Json:
+        lines = self.tail(log)
+        echo = any(map(_ECHO.search, lines))
+        when += self._skew
+        return {"outcome": "failed", "time": when, "rank": rank, "code": code, "tail": lines, "echo": echo}
+
+    def tail(self, log: Path, *count: int) -> list[str]:
+        if log in self._recorders:
+            self._recorders[log].catch_up()
+        return tail(log, *count)
+
+    def _lingering(self, log: Path, seconds: float) -> Json | None:
+        """A rank that died of an exception but does not exit, say because a thread waits for its peers."""
+        written = log.stat().st_mtime
+        if time.time() - written < seconds or self._cleared.get(log) == written:
+            return None
+        lines = self.tail(log, _TRACEBACK_LINES)
+        uncaught = next(filter(None, map(_UNCAUGHT.match, lines)), None)
+        if uncaught and _RANK_PREFIX.match(lines[-1]):
+            return self.failure(int(uncaught[1]), None, written, log)
+        self._cleared[log] = written
+        return None
+
+    def _log_of(self, file: Path) -> Path:
+        return self._node_log.with_name(f"rank{file.stem}.log")
