@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from airflow.sdk import TaskGroup, XComArg
+from airflow.sdk import TaskGroup, XComArg, chain
 
 from fastgpu_airflow.operators.steps import (
     LaunchTrainingOperator,
@@ -16,7 +16,6 @@ from fastgpu_airflow.operators.steps import (
 from fastgpu_airflow.sensors.training import TrainingCompletionSensor
 from fastgpu_airflow.specs.cluster import Cluster
 from fastgpu_airflow.specs.job import Job
-from fastgpu_airflow.specs.run import DEFAULT_CONN_ID
 
 
 class TrainingTaskGroup(TaskGroup):
@@ -34,14 +33,17 @@ class TrainingTaskGroup(TaskGroup):
         job: Job | Mapping[str, Any],
         output: str,
         inputs: Mapping[str, str] | None = None,
-        conn_id: str = DEFAULT_CONN_ID,
-        deferrable: bool = True,
+        conn_id: str | None = None,
+        deferrable: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(group_id=group_id, **kwargs)
-        here: dict[str, Any] = {"task_group": self, "dag": self.dag, "deferrable": deferrable}
+        # What is not given is left to `default_args`.
+        given = {"conn_id": conn_id, "deferrable": deferrable}
+        here: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        here |= {"task_group": self, "dag": self.dag}
         self.prepare = PrepareRunOperator(
-            task_id="prepare", cluster=cluster, inputs=inputs, job=job, output=output, conn_id=conn_id, **here
+            task_id="prepare", cluster=cluster, inputs=inputs, job=job, output=output, **here
         )
         here["run"] = self.prepare.output
         self.provision = ProvisionClusterOperator(task_id="provision", **here)
@@ -50,15 +52,10 @@ class TrainingTaskGroup(TaskGroup):
         self.wait = TrainingCompletionSensor(task_id="wait", **here)
         self.upload = UploadArtifactsOperator(task_id="upload", **here)
         self.release = ReleaseClusterOperator(task_id="release", **here)
-        (
-            self.prepare
-            >> self.provision
-            >> self.stage
-            >> self.launch
-            >> self.wait
-            >> self.upload
-            >> self.release
-        )
+        work = [self.provision, self.stage, self.launch, self.wait, self.upload]
+        chain(*work)
+        # After each of them, since any one can be cleared alone and will then rent nodes again.
+        self.release.set_upstream(work)
         # Airflow skips a teardown whose only setup failed, so provisioning must not be that setup.
         self.release.as_teardown(setups=self.prepare, on_failure_fail_dagrun=True)
 

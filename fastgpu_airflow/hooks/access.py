@@ -1,15 +1,21 @@
-"""Airflow's connections and variables, as the lifecycle asks for them."""
+"""Airflow's connections and variables, as the lifecycle asks for them.
 
-import json
+Every look-up is Airflow's blocking one, in a thread. On a worker the asynchronous ones keep a lock for ever
+if they are cancelled, and cannot be shared by the event loops of successive steps.
+"""
+
+import asyncio
 import os
 import secrets
+from typing import Any
 
 import asyncssh
-from airflow.providers.ssh.hooks.ssh import SSHHookAsync
 from airflow.sdk import Variable
+from airflow.sdk.exceptions import AirflowException
+from airflow.sdk.log import mask_secret
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
-from fastgpu_airflow.hooks.base import connection
+from fastgpu_airflow.hooks.base import read_account, read_connection
 from fastgpu_airflow.specs.errors import ConfigError
 
 
@@ -20,51 +26,74 @@ class AirflowAccess:
 
     async def alibaba(self) -> AlibabaAccount:
         if self._account is None:
-            self._account = AlibabaAccount.from_connection(self._conn_id, await _extra(self._conn_id))
+            self._account = await asyncio.to_thread(read_account, self._conn_id)
         return self._account
 
     async def open_ssh(self, host: str) -> asyncssh.SSHClientConnection:
-        await connection(host)
         try:
-            opened: asyncssh.SSHClientConnection = await SSHHookAsync(host).get_conn()
-        except (ValueError, FileNotFoundError) as error:
+            return await asyncssh.connect(**await asyncio.to_thread(_ssh_options, host))
+        except (ValueError, FileNotFoundError, AirflowException) as error:
             raise ConfigError(f"connection {host!r}: {error}") from None
-        return opened
 
     async def secret(self, reference: str) -> str:
-        kind, _, name = reference.partition(":")
-        if kind == "var":
-            value = await Variable.aget(name, None)
-        elif kind == "env":
-            value = os.environ.get(name)
-        else:
-            conn_id, _, field = name.rpartition(".")
-            if not conn_id:
-                raise ConfigError(f"{reference} names no field; write for example {reference}.password")
-            is_own = field in ("password", "login", "host", "schema")
-            value = (
-                getattr(await connection(conn_id), field) if is_own else (await _extra(conn_id)).get(field)
-            )
-        if value is None:
-            raise ConfigError(f"{reference} is not set")
-        return str(value)
+        return await asyncio.to_thread(_secret, reference)
 
     async def cluster_secret(self, name: str) -> str:
-        key = _secret_variable(name)
-        if await Variable.aget(key, None) is None:
-            await Variable.aset(
-                key, secrets.token_hex(32), "SSH keys of a cluster; removed when it is released"
-            )
-        return str(await Variable.aget(key))
+        def get_or_make(key: str) -> str:
+            if Variable.get(key, None) is None:
+                Variable.set(key, secrets.token_hex(32), "SSH keys of a cluster; removed when it is released")
+            return str(Variable.get(key))
+
+        return await asyncio.to_thread(get_or_make, _secret_variable(name))
 
     async def forget_cluster_secret(self, name: str) -> None:
-        if await Variable.aget(_secret_variable(name), None) is not None:
-            await Variable.adelete(_secret_variable(name))
+        def delete(key: str) -> None:
+            if Variable.get(key, None) is not None:
+                Variable.delete(key)
+
+        await asyncio.to_thread(delete, _secret_variable(name))
 
 
-async def _extra(conn_id: str) -> dict[str, object]:
-    # Not `extra_dejson`, which talks to the supervisor without yielding to the event loop.
-    return dict(json.loads((await connection(conn_id)).extra or "{}"))
+def _ssh_options(conn_id: str) -> dict[str, Any]:
+    """The SSH provider's reading of a connection, as asyncssh takes it."""
+    from airflow.providers.ssh.hooks.ssh import SSHHook
+
+    extra = read_connection(conn_id).extra_dejson
+    hook = SSHHook(conn_id)
+    passphrase = extra.get("private_key_passphrase") or extra.get("passphrase") or hook.password
+    options = {"host": hook.remote_host, "port": hook.port, "username": hook.username}
+    options |= {"password": hook.password, "passphrase": passphrase}
+    if private_key := extra.get("private_key"):
+        options["client_keys"] = [asyncssh.import_private_key(private_key, passphrase)]
+    elif hook.key_file:
+        options["client_keys"] = [hook.key_file]
+    if hook.host_key:
+        pinned = asyncssh.import_public_key(f"{hook.host_key.get_name()} {hook.host_key.get_base64()}")
+        options["known_hosts"] = ([pinned], [], [])
+    elif hook.no_host_key_check:
+        options["known_hosts"] = None
+    elif known_hosts := extra.get("known_hosts"):
+        options["known_hosts"] = known_hosts
+    return options
+
+
+def _secret(reference: str) -> str:
+    kind, _, name = reference.partition(":")
+    if kind == "var":
+        value = Variable.get(name, None)
+    elif kind == "env":
+        value = os.environ.get(name)
+    else:
+        conn_id, _, field = name.rpartition(".")
+        if not conn_id:
+            raise ConfigError(f"{reference} names no field; write for example {reference}.password")
+        connection = read_connection(conn_id)
+        is_own = field in ("password", "login", "host", "port", "schema")
+        value = getattr(connection, field) if is_own else connection.extra_dejson.get(field)
+    if value is None:
+        raise ConfigError(f"{reference} is not set")
+    mask_secret(str(value))
+    return str(value)
 
 
 def _secret_variable(cluster: str) -> str:

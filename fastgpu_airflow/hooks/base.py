@@ -1,5 +1,6 @@
 """What the hooks share: an Airflow connection read as an Alibaba Cloud account."""
 
+import os
 from typing import TYPE_CHECKING
 
 from airflow.sdk import BaseHook
@@ -25,13 +26,20 @@ class AccountHook(BaseHook):
         self.conn_id = conn_id
 
     def account(self) -> "AlibabaAccount":
-        from fastgpu_airflow.accounts.alibaba import AlibabaAccount
-
-        return AlibabaAccount.from_connection(self.conn_id, self.get_connection(self.conn_id).extra_dejson)
+        return read_account(self.conn_id)
 
 
-async def connection(conn_id: str) -> "Connection":
+def read_account(conn_id: str) -> "AlibabaAccount":
+    from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+
+    extra = read_connection(conn_id).extra_dejson
+    # The official provider's `alibaba_cloud` connections hold nothing but the key.
+    region = extra.get("region") or os.environ.get("ALIYUN_DEFAULT_REGION")
+    return AlibabaAccount.from_connection(conn_id, {**extra, "region": region})
+
+
+def read_connection(conn_id: str) -> "Connection":
     try:
-        return await BaseHook.aget_connection(conn_id)
+        return BaseHook.get_connection(conn_id)
     except AirflowNotFoundException:
         raise ConfigError(f"Airflow has no connection {conn_id!r}") from None

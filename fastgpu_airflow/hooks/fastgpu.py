@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from airflow.sdk import Variable, conf
 
 from fastgpu_airflow.hooks.base import AccountHook
-from fastgpu_airflow.specs.errors import NoCapacityError, TransientError
+from fastgpu_airflow.specs.errors import TransientError
 from fastgpu_airflow.specs.run import DEFAULT_CONN_ID, Run
 
 if TYPE_CHECKING:
@@ -67,8 +67,9 @@ class FastGPUHook(AccountHook):
         """Commit the result and return a summary of it. Raises afterwards if the job did not succeed."""
         return cast("dict[str, Any]", self._block(self.step("upload", run)))
 
-    def release(self, run: Run) -> None:
-        self._block(self.step("release", run))
+    def release(self, run: Run) -> dict[str, Any] | None:
+        """Stop the job, save what it made and delete the nodes. Returns the manifest, if the job started."""
+        return cast("dict[str, Any] | None", self._block(self.step("release", run)))
 
     def reap(
         self, has_ended: Callable[[Run], bool], outputs: Sequence[str] = (), dry_run: bool = False
@@ -91,14 +92,9 @@ class FastGPUHook(AccountHook):
         """Any of the steps above, for an event loop."""
         from fastgpu_airflow.lifecycle import steps
 
-        async with self._controller(trigger_log or self.log, is_worker=trigger_log is None).session(
-            run
-        ) as session:
-            try:
-                return await getattr(steps, name)(session, *args)
-            except NoCapacityError as error:
-                error.patience = run.cluster.capacity_timeout
-                raise
+        controller = self._controller(trigger_log or self.log, is_worker=trigger_log is None)
+        async with controller.session(run) as session:
+            return await getattr(steps, name)(session, *args)
 
     def _controller(self, log: object, is_worker: bool = True) -> "Controller":
         from fastgpu_airflow.hooks.access import AirflowAccess
@@ -128,8 +124,11 @@ class FastGPUHook(AccountHook):
 
 
 async def _within(seconds: float | None, work: Awaitable[object]) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
+    try:
+        async with asyncio.timeout(seconds) as limit:
             await work
-        return True
-    return False
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        return False
+    return True

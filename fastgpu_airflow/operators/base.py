@@ -1,17 +1,19 @@
 """What the operators share: building the run from their arguments, and waiting."""
 
+import logging
 import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from fastgpu_airflow.hooks.fastgpu import FastGPUHook
-from fastgpu_airflow.operators.retries import WaitForStock, no_pointless_retries
+from fastgpu_airflow.operators.retries import no_pointless_retries, waiting_for_stock
 from fastgpu_airflow.specs.base import Spec, is_unrendered
 from fastgpu_airflow.specs.cluster import Cluster
 from fastgpu_airflow.specs.errors import ConfigError
@@ -19,6 +21,7 @@ from fastgpu_airflow.specs.job import Job
 from fastgpu_airflow.specs.run import DEFAULT_CONN_ID, Run, cluster_name
 
 if TYPE_CHECKING:
+    import jinja2
     from airflow.sdk import Context, XComArg
 
 _SIGNED = re.compile(
@@ -26,6 +29,8 @@ _SIGNED = re.compile(
 )
 # After the triggerer has failed at a step, a worker stays with it for long enough to judge a silent node.
 _PATIENCE_AFTER_ERROR = 1200
+# A step that the triggerer has finished takes a worker only as long as connecting does.
+_PATIENCE_TO_CONFIRM = 30
 
 
 class RunOperator(BaseOperator):
@@ -58,21 +63,26 @@ class RunOperator(BaseOperator):
         deferrable: bool = True,
         retries: int = 3,
         retry_delay: timedelta | float = timedelta(seconds=10),
-        retry_policy: Any = WaitForStock(),  # noqa: B008 - it has no state
         **kwargs: Any,
     ) -> None:
-        super().__init__(retries=retries, retry_delay=retry_delay, retry_policy=retry_policy, **kwargs)
+        super().__init__(retries=retries, retry_delay=retry_delay, **kwargs)
         self.run = run
-        self.cluster = cluster.given() if isinstance(cluster, Spec) else cluster
+        self.cluster = _fields(cluster)
         self.inputs = inputs
-        self.job = job.given() if isinstance(job, Spec) else job
+        self.job = _fields(job)
         # `output` is taken: it is how Airflow refers to an operator's return value.
         self.output_location = output
         self.conn_id = conn_id
         self.deferrable = deferrable
+        self._starts_run = run is None
         self._hook: FastGPUHook | None = None
         self._deadline: float | None = None
         self._patience = self.patience
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        # Airflow finds the tasks that an argument depends on only in plain containers.
+        return super().partial(**{name: _fields(value) for name, value in kwargs.items()})
 
     @property
     def hook(self) -> FastGPUHook:
@@ -85,23 +95,25 @@ class RunOperator(BaseOperator):
         raise NotImplementedError
 
     def execute(self, context: "Context") -> Any:
-        if self._deadline is None and (limit := self.time_limit()) is not None:
-            self._deadline = time.time() + limit
+        if self._deadline is None:
+            self._deadline = self.deadline(context)
         with no_pointless_retries():
             run = self._build_run(context)
-            if self.run is None:
+            if self._starts_run:
                 # At once, so that a release step finds the cluster even if this step fails.
                 context["ti"].xcom_push("return_value", run.handle())
             folder = Path(self.dag.fileloc).parent if self.has_dag() else Path.cwd()
-            result = self.perform(run.relative_to(folder), context)
+            with self.waiting_for_stock(run, context):
+                result = self.perform(run.relative_to(folder), context)
         return run.handle() if result is None else result
 
-    def execute_complete(
-        self, context: "Context", event: dict[str, Any], deadline: float | None = None
-    ) -> Any:
+    def execute_complete(self, context: "Context", event: dict[str, Any], deadline: float | None) -> Any:
         self._deadline = deadline
-        self._patience = _PATIENCE_AFTER_ERROR if event["status"] == "error" else max(self.patience, 30)
+        self._patience = _PATIENCE_AFTER_ERROR if event["status"] == "error" else _PATIENCE_TO_CONFIRM
         return self.execute(context)
+
+    def deadline(self, context: "Context") -> float | None:
+        return time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
 
     def wait_for(self, step: str, run: Run, attempt: int | None = None) -> None:
         """Return once the step is done, or defer. Airflow does not time out a deferred task, so this does."""
@@ -112,54 +124,38 @@ class RunOperator(BaseOperator):
         if (patience is None or patience > 0) and getattr(self.hook, step)(run, patience=patience):
             return
         if patience == left:
-            self.time_out(run, attempt)
+            raise AirflowTaskTimeout("the task reached its execution_timeout")
         from fastgpu_airflow.triggers.step import StepTrigger
 
         trigger = StepTrigger(step, run.handle(), self._deadline, attempt)
         self.defer(trigger=trigger, method_name="execute_complete", kwargs={"deadline": self._deadline})
 
-    def time_limit(self) -> float | None:
-        return self.execution_timeout.total_seconds() if self.execution_timeout else None
-
-    def time_out(self, run: Run, attempt: int | None) -> NoReturn:
-        raise AirflowFailException("the task reached its execution_timeout")
+    def waiting_for_stock(self, run: Run, context: "Context") -> AbstractContextManager[None]:
+        return waiting_for_stock(run.cluster.capacity_timeout, context, cast("logging.Logger", self.log))
 
     def on_kill(self) -> None:
         self.hook.interrupt()
 
-    def render_template(self, content: Any, *args: Any, **kwargs: Any) -> Any:
-        # Jinja would take bash's `${#list}` for a comment, and drop a value's last newline.
-        if isinstance(content, str) and not is_unrendered(content):
-            return content
-        return super().render_template(content, *args, **kwargs)
+    def render_template(
+        self,
+        content: Any,
+        context: "Context",
+        jinja_env: "jinja2.Environment | None" = None,
+        seen_oids: set[int] | None = None,
+    ) -> Any:
+        """Jinja would take bash's `${#list[@]}` for the start of a comment, and drop a last newline."""
+        if isinstance(content, str):
+            if not is_unrendered(content):
+                return content
+            jinja_env = (jinja_env or self.get_template_env()).overlay(
+                comment_start_string="\0", keep_trailing_newline=True
+            )
+        return super().render_template(content, context, jinja_env, seen_oids)
 
     @property
-    def _inherited(self) -> Mapping[str, Any]:
-        return self.run if isinstance(self.run, Mapping) else {}
-
-    def _build_run(self, context: "Context") -> Run:
-        own = {
-            "cluster": self.cluster,
-            "inputs": self.inputs,
-            "job": self.job,
-            "output": self.output_location,
-        }
-        own = {
-            name: value.given() if isinstance(value, Spec) else value for name, value in own.items() if value
-        }
-        if not self._inherited and "cluster" not in own:
-            raise ConfigError("give `run`, the output of an earlier step, or `cluster` to start a new run")
-        run = Run.parse({**(self._inherited or self.new_run(context)), **own, "conn_id": self._conn_id})
-        for name, location in run.inputs.items():
-            if _SIGNED.match(location):
-                raise ConfigError(
-                    f"inputs.{name}: this URL is a secret; keep it in a variable and write var:KEY"
-                )
-        return run
-
-    @property
-    def _conn_id(self) -> str:
-        return str(self.conn_id or self._inherited.get("conn_id", DEFAULT_CONN_ID))
+    def inherited(self) -> Mapping[str, Any]:
+        """The handle that an earlier step left, or nothing."""
+        return self.run if is_handle(self.run) else {}  # type: ignore[return-value]
 
     def new_run(self, context: "Context") -> dict[str, Any]:
         """The name is the same for every try and clearing. The generation changes with each clearing."""
@@ -170,3 +166,35 @@ class RunOperator(BaseOperator):
             "origin": origin,
             "generation": f"{context['dag_run'].start_date} {ti.max_tries}",
         }
+
+    def _build_run(self, context: "Context") -> Run:
+        given = {"cluster": self.cluster, "inputs": self.inputs, "job": self.job}
+        given["output"] = self.output_location
+        own = {name: _fields(value) for name, value in given.items() if value}
+        if self._starts_run and "cluster" not in own:
+            raise ConfigError("give `run`, the output of an earlier step, or `cluster` to start a new run")
+        if not (self._starts_run or self.inherited):
+            raise ConfigError("run: it must be the output of one earlier step, other than the upload")
+        run = Run.parse({**(self.inherited or self.new_run(context)), **own, "conn_id": self._conn_id})
+        _refuse_signed_urls(run)
+        return run
+
+    @property
+    def _conn_id(self) -> str:
+        return str(self.conn_id or self.inherited.get("conn_id", DEFAULT_CONN_ID))
+
+
+def is_handle(value: object) -> bool:
+    return isinstance(value, Mapping) and "origin" in value
+
+
+def _fields(value: Any) -> Any:
+    return value.given() if isinstance(value, Spec) else value
+
+
+def _refuse_signed_urls(run: Run) -> None:
+    """The handle goes to XCom, where everyone who can see the DAG could read them."""
+    locations = {f"inputs.{name}": location for name, location in run.inputs.items()}
+    for field, location in {**locations, "job.code": run.job and run.job.code}.items():
+        if location and _SIGNED.match(location):
+            raise ConfigError(f"{field}: this URL is a secret; keep it in a variable, as the input var:KEY")

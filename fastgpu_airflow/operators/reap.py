@@ -22,14 +22,14 @@ class ReapClustersOperator(BaseOperator):
     :param dry_run: Only say what would be released.
     """
 
-    template_fields: Sequence[str] = ("conn_id", "outputs")
+    template_fields: Sequence[str] = ("conn_id", "outputs", "only_report")
 
     def __init__(
         self,
         *,
         conn_id: str = DEFAULT_CONN_ID,
         outputs: Sequence[str] = (),
-        dry_run: bool = False,
+        dry_run: bool | str = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -43,15 +43,15 @@ class ReapClustersOperator(BaseOperator):
             if not (run.origin.dag_id and run.origin.run_id):
                 return False
             try:
-                return context["ti"].get_dagrun_state(run.origin.dag_id, run.origin.run_id) in (
-                    "success",
-                    "failed",
-                )
+                state = context["ti"].get_dagrun_state(run.origin.dag_id, run.origin.run_id)
             except AirflowRuntimeError as error:
                 if (error.error.detail or {}).get("status_code") == HTTPStatus.NOT_FOUND:
                     return True  # Someone deleted the run.
                 raise
+            return state in ("success", "failed")
 
-        outputs = [self.outputs] if isinstance(self.outputs, str) else self.outputs
+        # Templates give text unless the DAG renders them as native objects.
+        outputs = self.outputs.split() if isinstance(self.outputs, str) else self.outputs
+        dry_run = str(self.only_report).lower() not in ("false", "0", "")
         with no_pointless_retries():
-            return FastGPUHook(self.conn_id).reap(has_ended, outputs, self.only_report)
+            return FastGPUHook(self.conn_id).reap(has_ended, outputs, dry_run)

@@ -1,31 +1,22 @@
 """What Airflow should do about each kind of error."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
-from typing import Any
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, cast
 
-from airflow.sdk import RetryDecision, RetryPolicy
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException
 
 from fastgpu_airflow.specs.errors import NoCapacityError, PermanentError
 from fastgpu_airflow.specs.timing import Timing
 
+if TYPE_CHECKING:
+    import logging
 
-class WaitForStock(RetryPolicy):
-    """With no machine to be had, come back later without holding a worker or spending a retry."""
+    from airflow.sdk import Context
 
-    def evaluate(
-        self, exception: BaseException, try_number: int, max_tries: int, context: Any = None
-    ) -> RetryDecision:
-        if not isinstance(exception, NoCapacityError):
-            return RetryDecision.default()
-        pause = min(Timing.restock, exception.patience)
-        # A count rather than a timeout, which would include the hours that the job has already trained.
-        tries = max(1, int(exception.patience // pause))
-        return RetryDecision.reschedule(
-            timedelta(seconds=pause), max_reschedules=tries, reason=str(exception)
-        )
+_NO_STOCK_SINCE = "fastgpu_no_stock_since"
 
 
 @contextmanager
@@ -34,3 +25,26 @@ def no_pointless_retries() -> Iterator[None]:
         yield
     except PermanentError as error:
         raise AirflowFailException(str(error)) from None
+
+
+@contextmanager
+def waiting_for_stock(seconds: float, context: "Context", log: "logging.Logger") -> Iterator[None]:
+    """With no machine to be had, come back later without holding a worker or spending a retry.
+
+    Each shortage has `seconds` of its own. Airflow's limits on rescheduling would count the hours of training
+    between two shortages, and begin again with every retry.
+    """
+    is_back = bool(context.get("task_reschedule_count"))
+    try:
+        yield
+    except NoCapacityError as error:
+        store, now = context["task_state_store"], time.time()
+        since = cast("float", store.get(_NO_STOCK_SINCE, now)) if is_back else now
+        if now >= since + seconds:
+            raise AirflowFailException(f"{error}, and cluster.capacity_timeout is over") from None
+        store.set(_NO_STOCK_SINCE, since)
+        again = min(now + Timing.restock, since + seconds)
+        log.warning("%s; trying again in %.0f s", error, again - now)
+        raise AirflowRescheduleException(datetime.fromtimestamp(again, UTC)) from None
+    if is_back:
+        context["task_state_store"].delete(_NO_STOCK_SINCE)

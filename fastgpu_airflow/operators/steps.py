@@ -1,13 +1,17 @@
 """The steps of a run, apart from the sensor. `RunOperator` describes their arguments."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
-from fastgpu_airflow.operators.base import RunOperator
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from fastgpu_airflow.operators.base import RunOperator, is_handle
 from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.outcome import Outcome
 from fastgpu_airflow.specs.run import Run
 
 if TYPE_CHECKING:
-    from airflow.sdk import Context
+    from airflow.sdk import Context, XComArg
 
 
 class PrepareRunOperator(RunOperator):
@@ -29,7 +33,7 @@ class ProvisionClusterOperator(RunOperator):
     patience = 120
 
     def perform(self, run: Run, context: "Context") -> None:
-        if self.run is None:
+        if not self.inherited:
             self.hook.prepare(run)
         self.wait_for("provision", run)
 
@@ -53,30 +57,77 @@ class LaunchTrainingOperator(RunOperator):
 class UploadArtifactsOperator(RunOperator):
     """Save what is left and write the manifest. Returns a summary: output, outcome, phases, cost and sizes.
 
-    It runs after a failure too, and then fails once the result is committed.
+    After a failure it does not run, and the release step saves what there is.
     """
-
-    def __init__(self, *, trigger_rule: str = "all_done_min_one_success", **kwargs: Any) -> None:
-        super().__init__(trigger_rule=trigger_rule, **kwargs)
 
     def perform(self, run: Run, context: "Context") -> dict[str, Any]:
         return self.hook.upload(run)
 
 
 class ReleaseClusterOperator(RunOperator):
-    """Give the nodes back, after saving whatever they still hold. It succeeds once the cloud confirms."""
+    """Give the nodes back, after saving whatever they still hold. It succeeds once the cloud confirms.
 
-    def __init__(self, *, trigger_rule: str = "all_done", retries: int = 5, **kwargs: Any) -> None:
-        super().__init__(trigger_rule=trigger_rule, retries=retries, **kwargs)
+    Airflow judges a DAG run by its last tasks alone. So that this one cannot hide an earlier failure, it
+    repeats that failure once the nodes are gone, unless it is a teardown that Airflow does not count.
+    """
+
+    def __init__(
+        self,
+        *,
+        run: "XComArg | Mapping[str, Any]",
+        trigger_rule: str = "all_done",
+        retries: int = 5,
+        **kwargs: Any,
+    ) -> None:
+        # A step that failed or never ran leaves no handle, but one before it did.
+        handles: Any = list(_lineage(run))
+        super().__init__(run=handles, trigger_rule=trigger_rule, retries=retries, **kwargs)
+
+    @property
+    def inherited(self) -> Mapping[str, Any]:
+        return next(filter(is_handle, cast("list[Any]", self.run)), {})
 
     def execute(self, context: "Context") -> Any:
-        if self.run is None:
-            self.log.info("No run was started, so there is nothing to release")
-            return None
-        return super().execute(context)
+        if any(cast("list[Any]", self.run)):
+            return super().execute(context)
+        self._repeat_failure(context, None)
+        raise AirflowSkipException("no run was started, so there is nothing to release")
 
     def perform(self, run: Run, context: "Context") -> None:
-        self.hook.release(run)
+        manifest = self.hook.release(run)
+        if manifest is None:
+            self._repeat_failure(context, "the job never started" if run.job else None)
+        else:
+            has_failed = manifest["outcome"] in set(Outcome) - {Outcome.SUCCEEDED}
+            self._repeat_failure(context, manifest["message"] if has_failed else None)
 
     def on_kill(self) -> None:
         """Carry on for as long as the process lives."""
+
+    def _repeat_failure(self, context: "Context", cause: str | None) -> None:
+        if self.is_teardown and not self.on_failure_fail_dagrun:
+            return
+        if cause or self._follows_a_failure(context):
+            cause = cause or "an earlier task failed"
+            raise AirflowFailException(f"No node is left. This task fails only to fail the DAG run: {cause}")
+
+    def _follows_a_failure(self, context: "Context") -> bool:
+        if not self.upstream_task_ids:
+            return False
+        ti = context["ti"]
+        failures = ti.get_ti_count(
+            ti.dag_id,
+            map_index=ti.map_index if (ti.map_index or 0) >= 0 else None,
+            task_ids=sorted(self.upstream_task_ids),
+            run_ids=[ti.run_id],
+            states=["failed", "upstream_failed"],
+        )
+        return failures > 0
+
+
+def _lineage(run: object) -> Iterator[object]:
+    """`run`, then the `run` of the step that it comes from, and so on."""
+    while run is not None:
+        yield run
+        step = getattr(run, "operator", None)
+        run = step.run if isinstance(step, RunOperator) else None
