@@ -6,7 +6,6 @@ its sources joined, each `{size, url | file, ...}`.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import threading
@@ -17,7 +16,7 @@ from typing import Callable, Iterator, NamedTuple
 
 from . import web
 from .crc import combine, crc64
-from .files import describe, make_room, read_blocks
+from .files import describe, make_room, remove, sha256_of
 from .parallel import Workers
 from .sources import Relay, open_range
 from .wire import AgentError, Json
@@ -38,40 +37,43 @@ class _Fetched(NamedTuple):
     claimed_crc: int | None
 
 
+class _Partial(NamedTuple):
+    version: str
+    pieces: dict[int, _Fetched]
+
+
 class Folder:
     """A folder being filled, and a journal of the files and pieces that it already has."""
 
     def __init__(self, root: Path, journal: Path, workers: Workers, retry: float) -> None:
         self.root, self._workers, self._retry = root, workers, retry
         self.bytes_fetched = 0
-        self._lock = threading.Lock()
-        self._whole: dict[str, str] = {}
-        self._partial: dict[tuple[str, str], dict[int, _Fetched]] = {}
+        self._lock = threading.RLock()
+        #: For each path brought here: its version and stamp once it is a whole file, and None otherwise.
+        self._states: dict[str, str | None] = {}
+        self._partial: dict[str, _Partial] = {}
         self._unlisted: set[str] = set()
         root.mkdir(parents=True, exist_ok=True)
         self._journal = journal.open("a+", buffering=1)
+        self._journal.write("\n")  # A crash can cut the last line short.
         self._journal.seek(0)
         for line in self._journal:
-            with suppress(ValueError):  # A crash can cut the last line short.
-                self._apply(*json.loads(line))
+            with suppress(ValueError):
+                self._apply(json.loads(line))
 
     def begin(self) -> None:
-        self._unlisted = set(self._whole)
+        self._unlisted = set(self._states)
 
     def finish(self) -> None:
         """Remove what an earlier listing brought and this one no longer has."""
         for path in self._unlisted:
-            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                (self.root / path).unlink()
-
-    def close(self) -> None:
-        self._journal.close()
+            remove(self.root, path)
 
     def fetch(self, items: list[Json], relay: Relay) -> None:
         self._unlisted.difference_update(item["path"] for item in items)
         for _ in range(_TRIES):
             self._workers.run(self._tasks(items, relay))
-            items = [item for item in items if "sources" in item and item["path"] not in self._whole]
+            items = [item for item in items if "sources" in item and not self._states.get(item["path"])]
             if not items:
                 return
         raise AgentError(f"{items[0]['path']!r} arrived with a wrong checksum {_TRIES} times", permanent=True)
@@ -82,21 +84,27 @@ class Folder:
                 yield partial(self._place, item)
             elif not self._has(item):
                 pieces = list(_pieces(item))
-                done = self._partial.setdefault((item["path"], item["version"]), {})
-                if len(done) == len(pieces) or (done and not (self.root / item["path"]).is_file()):
-                    done.clear()
-                if not done and len(pieces) > 1:
-                    os.close(self._create(item))
-                for number in sorted(set(range(len(pieces))) - done.keys()):
+                for number in self._missing(item, len(pieces)):
                     yield partial(self._fetch_piece, item, pieces, number, relay)
 
     def _has(self, item: Json) -> bool:
-        recorded = self._whole.get(item["path"])
+        recorded = self._states.get(item["path"])
         with suppress(OSError):
-            if recorded and recorded == self._state(item):
-                return True
-        self._whole.pop(item["path"], None)
+            return recorded is not None and recorded == self._state(item)
         return False
+
+    def _missing(self, item: Json, count: int) -> list[int]:
+        """The pieces still to fetch. Unless some of this very version are here, the file begins afresh."""
+        if count == 1:
+            return [0]
+        path = item["path"]
+        begun = self._partial.get(path)
+        if begun and begun.version == item["version"] and (self.root / path).is_file():
+            return [number for number in range(count) if number not in begun.pieces]
+        self._record({"path": path})
+        os.close(self._create(item))
+        self._record({"path": path, "begun": item["version"]})
+        return list(range(count))
 
     def _state(self, item: Json) -> str:
         return f"{item['version']} {describe('', (self.root / item['path']).lstat()).stamp}"
@@ -108,6 +116,7 @@ class Folder:
             target.symlink_to(item["link"])
         else:
             target.mkdir()
+        self._record({"path": item["path"]})
 
     def _create(self, item: Json) -> int:
         target = make_room(self.root, item["path"])
@@ -122,19 +131,17 @@ class Folder:
         try:
             copy = partial(self._copy, item, pieces[number], descriptor, relay)
             fetched = web.retrying(copy, self._retry)
-        except AgentError as error:
-            raise AgentError(f"{item['path']!r}: {error}", error.permanent) from None
+        except (AgentError, OSError, EOFError) as error:
+            raise AgentError(f"{item['path']!r}: {error}", web.is_hopeless(error)) from None
         finally:
             os.close(descriptor)
         with self._lock:
-            done = self._partial[item["path"], item["version"]]
-            if len(done) + 1 < len(pieces):
-                self._record(item["path"], item["version"], number, *fetched)
+            others = self._partial[item["path"]].pieces if len(pieces) > 1 else {}
+            if len(others) + 1 < len(pieces):
+                self._record({"path": item["path"], "piece": number, "crcs": fetched})
                 return
-        all_fetched = {**done, number: fetched}
-        intact = _crcs_agree(pieces, all_fetched) and _digest_agrees(item, target)
-        with self._lock:
-            self._record(item["path"], item["version"], None, self._state(item) if intact else None, None)
+        intact = _crcs_agree(pieces, {**others, number: fetched}) and _digest_agrees(item, target)
+        self._record({"path": item["path"], "state": self._state(item) if intact else None})
 
     def _copy(self, item: Json, piece: _Piece, descriptor: int, relay: Relay) -> _Fetched:
         crc = copied = 0
@@ -152,19 +159,20 @@ class Folder:
             raise AgentError(f"got {copied} bytes of {piece.length}")
         return _Fetched(crc, stream.crc)
 
-    def _record(self, *line: object) -> None:
-        self._journal.write(json.dumps(line) + "\n")
-        self._apply(*line)  # type: ignore[arg-type]
+    def _record(self, event: Json) -> None:
+        with self._lock:
+            self._journal.write(json.dumps(event) + "\n")
+            self._apply(event)
 
-    def _apply(
-        self, path: str, version: str, number: int | None, result: int | str, claim: int | None
-    ) -> None:
-        if number is not None:
-            self._partial.setdefault((path, version), {})[number] = _Fetched(int(result), claim)
-            return
-        self._partial.pop((path, version), None)
-        if result:
-            self._whole[path] = str(result)
+    def _apply(self, event: Json) -> None:
+        path = event["path"]
+        self._states[path] = event.get("state")
+        if "begun" in event:
+            self._partial[path] = _Partial(event["begun"], {})
+        elif "piece" in event:
+            self._partial[path].pieces[event["piece"]] = _Fetched(*event["crcs"])
+        else:
+            self._partial.pop(path, None)
 
 
 def _pieces(item: Json) -> Iterator[_Piece]:
@@ -190,9 +198,4 @@ def _crcs_agree(pieces: list[_Piece], fetched: dict[int, _Fetched]) -> bool:
 
 
 def _digest_agrees(item: Json, target: Path) -> bool:
-    if not item.get("sha256"):
-        return True
-    digest = hashlib.sha256()
-    for block in read_blocks(target, 0, target.stat().st_size):
-        digest.update(block)
-    return bool(digest.hexdigest() == item["sha256"])
+    return not item.get("sha256") or bool(sha256_of(target) == item["sha256"])

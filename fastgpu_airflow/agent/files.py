@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import os
 import shutil
 import stat
@@ -11,6 +13,8 @@ from pathlib import Path
 from typing import Callable, Iterable, Iterator, NamedTuple
 
 from .wire import AgentError
+
+_BLOCK_BYTES = 256 << 10
 
 
 class Found(NamedTuple):
@@ -33,11 +37,11 @@ def describe(path: str, status: os.stat_result) -> Found:
     return Found(path, status.st_size, status.st_mtime_ns, status.st_ino, bool(status.st_mode & 0o100))
 
 
-def walk(root: Path, skip: Callable[[str, bool], bool] | None = None) -> Iterator[Found]:
+def walk(root: Path, skip: Callable[[str, bool], bool] | None = None, links: bool = True) -> Iterator[Found]:
     """Everything below `root`, except what `skip(path, is_folder)` rejects.
 
-    A link that leads outside is followed, because its target will not exist elsewhere. One that stays
-    inside, dangles or loops remains a link. Sockets and pipes hold no data and are left out.
+    A link to a file or folder outside is followed, because its target will not exist elsewhere. Any other
+    remains a link. Sockets and pipes hold no data and are left out.
     """
     top = os.path.realpath(root)
     pending: list[tuple[str, str, tuple[str, ...]]] = [("", top, ())]
@@ -50,29 +54,32 @@ def walk(root: Path, skip: Callable[[str, bool], bool] | None = None) -> Iterato
         if prefix and not entries:
             yield Found(prefix[:-1], folder=True)
         for entry in entries:
-            path, real, trail = prefix + entry.name, entry.path, entered_from
-            if skip and skip(path, os.path.isdir(real)):  # noqa: PTH112 - half the cost of a Path
-                continue
-            with suppress(FileNotFoundError):  # The job may delete files as we look.
+            path, real, trail, link = prefix + entry.name, entry.path, entered_from, None
+            with suppress(FileNotFoundError, NotADirectoryError):  # The job may delete files as we look.
                 if entry.is_symlink():
+                    if not links:
+                        continue
                     real, trail = os.path.realpath(real), (*entered_from, folder)
                     link = _kept_link(entry.path, real, top, prefix, trail)
-                    if link:
-                        yield Found(path, link=link)
-                        continue
-                status = entry.stat()
-                if stat.S_ISDIR(status.st_mode):
+                is_folder = link is None and entry.is_dir()
+                if skip and skip(path, is_folder):
+                    continue
+                if link:
+                    yield Found(path, link=link)
+                elif is_folder:
                     pending.append((path + "/", real, trail))
-                elif stat.S_ISREG(status.st_mode):
-                    yield describe(path, status)
+                elif entry.is_file():
+                    yield describe(path, entry.stat())
 
 
 def _kept_link(link: str, target: str, top: str, prefix: str, trail: tuple[str, ...]) -> str | None:
-    if _holds(top, target):
+    """What the link should say in a copy of the folder, or None to follow it."""
+    in_a_loop = os.path.islink(target)  # noqa: PTH114 - unlike Path's, these never raise
+    if _holds(top, target) and not in_a_loop:
         return os.path.relpath(target, Path(top, prefix))
-    if not os.path.exists(target) or any(_holds(target, folder) for folder in trail):  # noqa: PTH110
-        return os.readlink(link)
-    return None
+    has_data = os.path.isfile(target) or os.path.isdir(target)  # noqa: PTH112, PTH113
+    leads_back = any(_holds(target, folder) for folder in trail)
+    return None if has_data and not leads_back else os.readlink(link)
 
 
 def _holds(folder: str, path: str) -> bool:
@@ -82,6 +89,11 @@ def _holds(folder: str, path: str) -> bool:
 def is_safe(path: str) -> bool:
     """Whether a name from a store or a node stays below the folder that it is joined to."""
     return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+
+
+def parents_of(path: str) -> list[str]:
+    """`a` and `a/b` for `a/b/c`."""
+    return [path[:position] for position, character in enumerate(path) if character == "/"]
 
 
 def make_room(root: Path, path: str) -> Path:
@@ -102,6 +114,16 @@ def make_room(root: Path, path: str) -> Path:
     return folder / name
 
 
+def remove(root: Path, path: str) -> None:
+    """Delete a file or link, and the folders that this leaves empty, never following a link."""
+    folders = list(itertools.takewhile(_is_real_folder, (root / parent for parent in parents_of(path))))
+    if len(folders) == path.count("/") and not _is_real_folder(root / path):
+        (root / path).unlink(missing_ok=True)
+    with suppress(OSError):
+        for folder in reversed(folders):
+            folder.rmdir()
+
+
 def _is_real_folder(path: Path) -> bool:
     try:
         return stat.S_ISDIR(path.lstat().st_mode)
@@ -109,9 +131,12 @@ def _is_real_folder(path: Path) -> bool:
         return False
 
 
-def write_atomically(target: Path, blocks: Iterable[bytes], scratch: Path | None = None) -> None:
+def write_atomically(
+    target: Path, blocks: Iterable[bytes], scratch: Path | None = None, executable: bool = False
+) -> None:
     draft = (scratch or target.parent) / f".{uuid.uuid4().hex}"
     try:
+        draft.touch(0o777 if executable else 0o666)
         with draft.open("wb") as file:
             file.writelines(blocks)
         draft.replace(target)
@@ -119,12 +144,20 @@ def write_atomically(target: Path, blocks: Iterable[bytes], scratch: Path | None
         draft.unlink(missing_ok=True)
 
 
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(_BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 def read_blocks(path: Path, offset: int, length: int) -> Iterator[bytes]:
     """Exactly `length` bytes, a quarter megabyte at a time."""
     with path.open("rb", buffering=0) as file:
         file.seek(offset)
         while length:
-            block = file.read(min(length, 256 << 10))
+            block = file.read(min(length, _BLOCK_BYTES))
             if not block:
                 raise EOFError(f"{path} shrank while it was read")
             length -= len(block)

@@ -20,10 +20,14 @@ PARTS = STATE + "parts/"
 LEDGERS = STATE + "ledgers/"
 SNAPSHOTS = STATE + "snapshots/"
 
-MADE_AT_COMMIT = (MANIFEST, CHECKPOINTS, OLDER_CHECKPOINTS, UNPROVEN_CHECKPOINTS, RENAMED)
-_RESERVED = {name.rstrip("/") for name in (*MADE_AT_COMMIT, NODES, LOGS, TENSORBOARD, PREVIOUS, STATE)}
+MADE_AT_COMMIT = (CHECKPOINTS, OLDER_CHECKPOINTS, UNPROVEN_CHECKPOINTS, RENAMED)
+_RESERVED = {
+    name.rstrip("/") for name in (*MADE_AT_COMMIT, MANIFEST, NODES, LOGS, TENSORBOARD, PREVIOUS, STATE)
+}
 # Stores allow 1,023 bytes, of which the output's own prefix takes some.
 MAX_KEY_BYTES = 700
+#: In an index, in place of the version of a removed file whose upload was never confirmed.
+ANY_VERSION = "*"
 
 
 def is_reserved(path: str) -> bool:
@@ -46,7 +50,7 @@ def output_of(key: str) -> tuple[int, str] | None:
 def is_portable(key: str) -> bool:
     """Whether an object store takes this name. Linux also allows longer ones, and any bytes."""
     encoded = key.encode(errors="ignore")
-    return encoded.decode() == key and len(encoded) <= MAX_KEY_BYTES
+    return encoded.decode() == key and not key.startswith("\\") and len(encoded) <= MAX_KEY_BYTES
 
 
 def index_key(attempt: int, rank: int) -> str:

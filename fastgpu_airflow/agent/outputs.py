@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import math
+import threading
 import time
+from contextlib import suppress
 from typing import Iterator, NamedTuple
 
 from . import layout
-from .files import Found, walk
-from .home import Home
+from .files import Found, sha256_of, walk
+from .home import Home, recall, remember
 from .upload import Outgoing, Uploader
 from .wire import AgentError, Json
 
 # A file that keeps changing is sent again at about this rate, and at least every ten minutes.
 _RESEND_BYTES_PER_SECOND = 100_000
 _MAX_RESEND_SECONDS = 600
+# Writes through a memory map leave a file's time as it is until the kernel has flushed it, within this long.
+_DOUBT_SECONDS = 60
 
 
 class _Saved(NamedTuple):
     stamp: str
     entry: Json
+    #: When it was sent, for as long as an unchanged stamp does not prove unchanged bytes.
+    doubted_since: float = math.inf
 
 
 class _Waiting(NamedTuple):
@@ -32,24 +39,69 @@ class Outputs:
         self._saved: dict[str, _Saved] = {}
         self._waiting: dict[str, _Waiting] = {}
         #: Files that the job removed after they were saved, with the version that the commit may delete.
-        self._removed: dict[str, str | None] = {}
+        self._removed_record = home.state / "removed.json"
+        self._removed: dict[str, str | None] = recall(self._removed_record, {})
+        #: Keys at which the store may hold something that no entry describes.
+        self._unconfirmed: set[str] = set()
         self._index_is_stale = False
+        self._last_ended = 0
+        self._round = threading.RLock()
         #: The cost of the last round apart from transfers, by which the caller paces itself.
         self.overhead = 0.0
 
     def adopt(self, entries: dict[str, Json]) -> None:
         """Count these freshly restored output files as saved."""
         for found in walk(self._home.output):
+            key = layout.output_key(self._rank, found.path)
             if found.path in entries:
-                self._saved[layout.output_key(self._rank, found.path)] = _Saved(
-                    found.stamp, entries[found.path]
-                )
+                self._saved[key] = _Saved(_stamp(found), entries[found.path])
+            elif not found.folder:
+                self._unconfirmed.add(key)
 
     def save_some(self, attempt: int, scan: float) -> None:
         """While the job runs: send new files that have stopped changing, and changing ones now and then."""
-        now = time.monotonic()
-        changed = self._changed()
-        self.overhead = time.monotonic() - now
+        with self._round:
+            self._check_bytes(sent_before=time.monotonic() - _DOUBT_SECONDS)
+            began = time.monotonic()
+            due = self._due(self._changed(), began, scan)
+            self.overhead = time.monotonic() - began
+            self._send(due)
+            began = time.monotonic()
+            self._refresh_index(attempt)
+            self.overhead += time.monotonic() - began
+
+    def catch_up(self, attempt: int) -> None:
+        """Send the output folder as it is now, so that no checkpoint gets ahead of it."""
+        with self._round:
+            self._send([file for key, file in self._changed().items() if layout.output_of(key)])
+            self._refresh_index(attempt)
+
+    def save_all(self) -> None:
+        with self._round:
+            self._check_bytes(sent_before=time.monotonic())
+            changed = self._changed()
+            self._send(list(changed.values()))
+            for key, file in changed.items():
+                if not self._is_saved(key, file.found):
+                    raise AgentError(f"{file.source} is still being changed")
+
+    def write_index(self, attempt: int, ending: Json | None) -> None:
+        """An index with an ending says that the node holds nothing unsaved."""
+        with self._round:
+            if ending is not None:
+                self._last_ended = attempt
+            files = {key: saved.entry for key, saved in self._saved.items()}
+            index = {"files": files, "removed": self._removed, "ending": ending}
+            self._uploader.put_json(layout.index_key(attempt, self._rank), index)
+            self._index_is_stale = False
+            with suppress(OSError):  # For the agent that takes over after a reboot.
+                remember(self._removed_record, self._removed)
+
+    def _refresh_index(self, attempt: int) -> None:
+        if self._index_is_stale and attempt > self._last_ended:
+            self.write_index(attempt, None)
+
+    def _due(self, changed: dict[str, Outgoing], now: float, scan: float) -> list[Outgoing]:
         due, before, self._waiting = [], self._waiting, {}
         for key, file in changed.items():
             last = before.get(key, _Waiting("", now))
@@ -58,37 +110,41 @@ class Outputs:
             settled = last.stamp == file.found.stamp and key not in self._saved
             if settled or now - last.unsaved_since >= pause:
                 due.append(file)
-        self._uploader.send(due, self._sent)
-        if self._index_is_stale:
-            now = time.monotonic()
-            self.write_index(attempt, None)
-            self.overhead += time.monotonic() - now
+        return due
 
-    def save_all(self) -> None:
-        changed = self._changed()
-        self._uploader.send(list(changed.values()), self._sent)
-        for key, file in changed.items():
-            if key not in self._saved or self._saved[key].stamp != file.found.stamp:
-                raise AgentError(f"{file.source} is still being changed")
-
-    def write_index(self, attempt: int, ending: Json | None) -> None:
-        """An index with an ending says that the node holds nothing unsaved."""
-        files = {key: saved.entry for key, saved in self._saved.items()}
-        index = {"files": files, "removed": self._removed, "ending": ending}
-        self._uploader.put_json(layout.index_key(attempt, self._rank), index)
-        self._index_is_stale = False
+    def _check_bytes(self, sent_before: float) -> None:
+        """Read each file once more, some time after it was sent, and mark it as changed if it has."""
+        due = {key for key, saved in self._saved.items() if saved.doubted_since <= sent_before}
+        for key, area, found in self._present() if due else ():
+            if key in due:
+                stamp, entry, _ = self._saved[key]
+                if stamp == _stamp(found) and found.link is None:
+                    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                        if sha256_of(self._home.root / area / found.path) != entry["sha256"]:
+                            stamp = ""
+                self._saved[key] = _Saved(stamp, entry)
 
     def _changed(self) -> dict[str, Outgoing]:
-        changed, missing = {}, set(self._saved)
+        changed, missing = {}, self._saved.keys() | self._unconfirmed
         for key, area, found in self._present():
             missing.discard(key)
-            if key not in self._saved or self._saved[key].stamp != found.stamp:
+            if not self._is_saved(key, found):
                 parts = f"{layout.PARTS}{self._rank}/"
                 changed[key] = Outgoing(found, self._home.root / area / found.path, key, parts)
         for key in missing:
-            self._removed[key] = self._saved.pop(key).entry.get("version", self._removed.get(key))
-            self._index_is_stale = True
+            self._disown(key)
         return changed
+
+    def _is_saved(self, key: str, found: Found) -> bool:
+        return key in self._saved and self._saved[key].stamp == _stamp(found)
+
+    def _disown(self, key: str) -> None:
+        """Let the commit delete whatever this node has put at the key."""
+        entry = self._saved.pop(key).entry if key in self._saved else {}
+        version = layout.ANY_VERSION if key in self._unconfirmed else entry.get("version")
+        self._removed[key] = version or self._removed.get(key)
+        self._unconfirmed.discard(key)
+        self._index_is_stale = True
 
     def _present(self) -> Iterator[tuple[str, str, Found]]:
         for found in walk(self._home.output):
@@ -100,13 +156,21 @@ class Outputs:
                 (prefix + found.path, folder.name, found) for found in walk(folder) if not found.folder
             )
 
+    def _send(self, files: list[Outgoing]) -> None:
+        self._unconfirmed.update(str(file.key) for file in files)
+        self._uploader.send(files, self._sent)
+
     def _sent(self, file: Outgoing, entry: Json) -> None:
         key = str(file.key)
-        earlier = self._saved.get(key)
         if "version" in entry:
             self._removed.pop(key, None)
-        elif earlier and "version" in earlier.entry:
-            self._removed[key] = earlier.entry["version"]
-        self._saved[key] = _Saved(file.found.stamp, entry)
+            self._unconfirmed.discard(key)
+        else:
+            self._disown(key)
+        self._saved[key] = _Saved(_stamp(file.found), entry, time.monotonic())
         self._waiting.pop(key, None)
         self._index_is_stale = True
+
+
+def _stamp(found: Found) -> str:
+    return f"{found.stamp} {found.executable}"

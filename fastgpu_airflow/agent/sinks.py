@@ -31,9 +31,7 @@ def write_file(root: Path, key: str, blocks: Iterable[bytes], executable: bool =
     scratch = root / layout.STATE
     scratch.mkdir(parents=True, exist_ok=True)
     target = make_room(root, key)
-    write_atomically(target, blocks, scratch)
-    if executable:
-        target.chmod(target.stat().st_mode | 0o111)
+    write_atomically(target, blocks, scratch, executable)
     return describe(key, target.stat()).stamp
 
 

@@ -34,10 +34,12 @@ def open_range(source: Json, offset: int, length: int | None, relay: Relay) -> I
     if length and ranged:
         headers["Range"] = f"bytes={offset}-{offset + length - 1}"
     with web.request("GET", source["url"], headers) as response:
-        if ranged and response.status != 206:
+        if ranged and not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
             raise AgentError("the server ignored a range request", permanent=True)
         crc = response.headers.get(web.CRC_HEADER)
         yield Stream(iter(lambda: response.read(256 << 10), b""), int(crc) if crc else None)
+        if response.length:
+            raise AgentError(f"the connection closed {response.length} bytes early")
 
 
 def read_unchanged(source: Json, offset: int, length: int) -> Iterator[bytes]:

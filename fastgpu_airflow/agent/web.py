@@ -12,7 +12,7 @@ import time
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Callable, Iterable, Iterator, TypeVar
-from urllib.parse import SplitResult, unquote, urljoin, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from .wire import AgentError
@@ -21,6 +21,9 @@ T = TypeVar("T")
 CRC_HEADER = "x-oss-hash-crc64ecma"
 _TIMEOUT = 60
 _MAX_REDIRECTS = 10
+# A step that is tried again signs with fresh keys.
+_PASSING_CODES = ("RequestTimeout", "SecurityTokenExpired")
+_MEANINGS = {412: "the file changed while it was being fetched", 416: "the file is empty or has shrunk"}
 _tls = lru_cache(maxsize=1)(ssl.create_default_context)
 
 
@@ -46,7 +49,7 @@ def request(
             connection.request(method, path, body, {**headers, **_basic("Authorization", target)})
             response = connection.getresponse()
             if method == "GET" and response.status // 100 == 3 and "Location" in response.headers:
-                url = urljoin(url, response.headers["Location"])
+                url = _redirected(target, response.headers["Location"])
                 continue
             if response.status >= 300:
                 raise _refusal(target, response)
@@ -54,6 +57,9 @@ def request(
             if response.isclosed():
                 _kept.connections[host] = connection
             return
+        except ssl.SSLCertVerificationError as error:
+            reason = f"its certificate is not trusted: {error.verify_message}"
+            raise AgentError(f"{target.hostname}: {reason}", permanent=True) from None
         except (ConnectionError, http.client.HTTPException) as error:
             raise AgentError(f"{target.hostname}: {type(error).__name__}") from None
         finally:
@@ -68,12 +74,27 @@ def retrying(action: Callable[[], T], seconds: float) -> T:
         try:
             return action()
         except (AgentError, OSError) as error:
-            # A full or forbidden disk names its file; the network does not.
-            hopeless = getattr(error, "permanent", False) or getattr(error, "filename", None)
-            if hopeless or time.monotonic() + pause > deadline:
+            if is_hopeless(error) or time.monotonic() + pause > deadline:
                 raise
         time.sleep(pause * random.uniform(0.5, 1))
         pause = min(pause * 3, 10)
+
+
+def is_hopeless(error: Exception) -> bool:
+    # A full or forbidden disk names its file; the network does not.
+    return bool(getattr(error, "permanent", False) or getattr(error, "filename", None))
+
+
+def escape(url: str, encoding: str = "utf-8") -> str:
+    """Escape what a browser would, and nothing that a signature may cover."""
+    return quote(url, safe="%/:?#&=@+,;!$'()*[]~", encoding=encoding)
+
+
+def _redirected(origin: SplitResult, location: str) -> str:
+    url = urljoin(origin.geturl(), escape(location, "latin-1"))  # As which http.client read the header.
+    if urlsplit(url).scheme not in ("https", origin.scheme):
+        raise AgentError(f"{origin.hostname} redirects to an address that is not HTTPS", permanent=True)
+    return url
 
 
 def _connect(target: SplitResult) -> http.client.HTTPConnection:
@@ -101,7 +122,6 @@ def _basic(header: str, url: SplitResult) -> dict[str, str]:
 def _refusal(target: SplitResult, response: http.client.HTTPResponse) -> AgentError:
     code = re.search(rb"<Code>([\w.]+)</Code>", response.read(4096))
     reason = code[1].decode() if code else response.reason
-    if response.status == 412:
-        reason = "the file changed while it was being fetched"
-    passing = response.status >= 500 or response.status in (408, 429) or reason == "RequestTimeout"
+    passing = response.status >= 500 or response.status in (408, 429) or reason in _PASSING_CODES
+    reason = _MEANINGS.get(response.status, reason)
     return AgentError(f"{target.hostname} answered {response.status}: {reason}", permanent=not passing)

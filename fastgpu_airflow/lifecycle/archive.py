@@ -6,12 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fastgpu_airflow.agent import layout
 from fastgpu_airflow.agent.wire import Json
-from fastgpu_airflow.lifecycle import manifest as manifests
-from fastgpu_airflow.lifecycle.commit import THREADS, write_links
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.specs.errors import TransientError
-from fastgpu_airflow.stores.base import Store
+from fastgpu_airflow.stores.base import THREADS, Store, write_links
 
 
 async def make_way(session: Session) -> Journal:
@@ -22,23 +20,26 @@ async def make_way(session: Session) -> Journal:
     if journal.archive is None:
         return journal
     session.log.info("Moving the earlier result to %s", journal.archive)
-    await asyncio.to_thread(_move, session.store, journal.archive)
+    await asyncio.to_thread(move, session.store, journal.archive)
     return await session.record(lambda journal: setattr(journal, "archive", None))
 
 
-def _move(store: Store, folder: str) -> None:
+def count(store: Store) -> int:
+    """The number of the latest earlier result. People may have deleted others."""
+    folders = (found.key.split("/")[1] for found in store.list(layout.PREVIOUS))
+    return max((int(name) for name in folders if name.isdecimal()), default=0)
+
+
+def move(store: Store, folder: str) -> None:
     """At every moment, at least one of the two places has a manifest over whole files."""
     if data := store.read(layout.MANIFEST):
         _copy(store, json.loads(data), folder)
         store.write(folder + layout.MANIFEST, data)
         store.delete([layout.MANIFEST])
     if data := store.read(folder + layout.MANIFEST):
-        added_later = (
-            found.key for found in store.list() if not found.key.startswith((layout.PREVIOUS, layout.STATE))
-        )
-        store.delete(
-            [key for key in {*manifests.keys(json.loads(data)), *added_later} if layout.is_portable(key)]
-        )
+        copied = {found.key.removeprefix(folder) for found in store.list(folder)}
+        links = filter(store.accepts, _links(json.loads(data)))
+        store.delete(sorted({*copied, *links}))
 
 
 def _copy(store: Store, manifest: Json, folder: str) -> None:
@@ -46,5 +47,8 @@ def _copy(store: Store, manifest: Json, folder: str) -> None:
     files = [found for found in store.list() if not found.key.startswith(kept_apart)]
     with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(lambda found: store.join(folder + found.key, [(found.key, found.size)]), files))
-    links = {file["path"]: file["link"] for file in manifest["files"] if "link" in file}
-    write_links(store, links, {found.key: found.key for found in files}, folder)
+    write_links(store, _links(manifest), {found.key: found.key for found in files}, folder)
+
+
+def _links(manifest: Json) -> dict[str, str]:
+    return {file["path"]: file["link"] for file in manifest["files"] if "link" in file}

@@ -2,21 +2,19 @@
 
 import asyncio
 import json
-import posixpath
 from concurrent.futures import ThreadPoolExecutor
 
 from fastgpu_airflow.agent import layout
 from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.lifecycle import archive
 from fastgpu_airflow.lifecycle import manifest as manifests
 from fastgpu_airflow.lifecycle.checkpoints import StoredCheckpoints
 from fastgpu_airflow.lifecycle.inventory import Inventory, parts_of
 from fastgpu_airflow.lifecycle.journal import Journal
-from fastgpu_airflow.lifecycle.placement import Saved, Tree, key_for, place_checkpoints, place_outputs
+from fastgpu_airflow.lifecycle.placement import Saved, Tree, keys_for, place_checkpoints, place_outputs
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.specs.outcome import Outcome
-from fastgpu_airflow.stores.base import Store
-
-THREADS = 16
+from fastgpu_airflow.stores.base import THREADS, Store, write_links
 
 
 async def commit(session: Session) -> Json | None:
@@ -30,6 +28,8 @@ def _commit(session: Session) -> Json | None:
     if journal is None:
         return manifest
     if not journal.attempts:
+        if journal.archive and manifest is None:
+            archive.move(store, journal.archive)
         records.remove_working_files()
         return None
     if manifest is None:
@@ -53,19 +53,11 @@ def _assemble(session: Session, journal: Journal) -> Json:
         place_outputs(tree, inventory.files)
         _place_checkpoints(tree, StoredCheckpoints(session), journal)
         store.delete(inventory.stale)
-        list(pool.map(lambda path: _materialise(store, path, tree.files[path]), tree.files))
-    links = {path: saved.entry["link"] for path, saved in tree.files.items() if "link" in saved.entry}
-    write_links(store, links, {path: key_for(path) for path in tree.files.keys() - links.keys()})
-    previous = {found.key.split("/")[1] for found in store.list(layout.PREVIOUS)}
-    return manifests.build(journal, tree, len(previous), session.timing.now())
-
-
-def write_links(store: Store, links: dict[str, str], keys: dict[str, str], folder: str = "") -> None:
-    """Last of all, so that nothing is ever written through one."""
-    for path, target in links.items():
-        if layout.is_portable(path):
-            key = keys.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
-            store.link(folder + path, target, key and folder + key)
+        links = {path: saved.entry["link"] for path, saved in tree.files.items() if "link" in saved.entry}
+        keys = keys_for(tree.files.keys() - links.keys(), store.accepts)
+        list(pool.map(lambda path: _materialise(store, keys[path], tree.files[path]), sorted(keys)))
+    write_links(store, links, keys)
+    return manifests.build(journal, tree, keys, archive.count(store), session.timing.now())
 
 
 def _fail_if_damaged(journal: Journal, inventory: Inventory) -> None:
@@ -87,8 +79,6 @@ def _place_checkpoints(tree: Tree, checkpoints: StoredCheckpoints, journal: Jour
     place_checkpoints(tree, ((folder, checkpoints.snapshots(cut)) for folder, cut in folders))
 
 
-def _materialise(store: Store, path: str, saved: Saved) -> None:
-    if "parts" in saved.entry or ("version" in saved.entry and saved.key != path):
-        store.join(
-            key_for(path), parts_of(saved.key, saved.entry), executable=saved.entry.get("executable", False)
-        )
+def _materialise(store: Store, key: str, saved: Saved) -> None:
+    if "parts" in saved.entry or saved.key != key:
+        store.join(key, parts_of(saved.key, saved.entry), executable=saved.entry.get("executable", False))

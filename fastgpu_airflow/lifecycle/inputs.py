@@ -38,11 +38,12 @@ class Area(NamedTuple):
             raise ConfigError(f"{self.field}: {error}", error.code) from None
 
     def items(self) -> Iterator[Json]:
-        files = 0
+        files, has_data = 0, False
         for item in self.source.items():
             if not is_safe(item["path"]):
                 raise ConfigError(f"{self.location} holds {item['path']!r}, which is not a safe file name")
             files += "sources" in item
+            has_data = has_data or any(source["size"] != 0 for source in item.get("sources", ()))
             if files > MAX_FILES:
                 raise ConfigError(
                     f"{self.location} has more than {MAX_FILES:,} files; pack them into archives"
@@ -50,18 +51,20 @@ class Area(NamedTuple):
             yield item
         if not files:
             raise ConfigError(f"{self.location} is missing or has no files")
+        if not has_data:
+            raise ConfigError(f"{self.location} holds only empty files")
 
 
 class Size(NamedTuple):
-    files: int
-    bytes: int
+    files: int = 0
+    bytes: int = 0
 
     def __str__(self) -> str:
         return f"{self.files:,} file(s), {self.bytes / 1e6:,.1f} MB"
 
-
-def size_of(item: Json) -> int:
-    return sum(source["size"] or 0 for source in item.get("sources", ()))
+    def plus(self, item: Json) -> "Size":
+        size = sum(source["size"] or 0 for source in item.get("sources", ()))
+        return Size(self.files + ("sources" in item), self.bytes + size)
 
 
 def key_for(session: Session, *what: str) -> str:
@@ -94,7 +97,7 @@ async def areas(session: Session) -> list[Area]:
 
 async def measure(area: Area) -> Size:
     def count() -> Size:
-        files = total = 0
+        size = Size()
         # A store can hold both `a` and `a/b`, which a disk cannot. Listings are sorted, so `a` comes first.
         prefixes: list[str] = []
         for item in area.items():
@@ -103,8 +106,8 @@ async def measure(area: Area) -> Size:
             if clash := next((prefix for prefix in prefixes if path.startswith(prefix + "/")), None):
                 raise ConfigError(f"{area.location} has both a file and a folder named {clash!r}")
             prefixes.append(path)
-            files, total = files + ("sources" in item), total + size_of(item)
-        return Size(files, total)
+            size = size.plus(item)
+        return size
 
     with area.blamed():
         return await asyncio.to_thread(count)

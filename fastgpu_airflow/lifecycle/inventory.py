@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from fastgpu_airflow.agent import layout
-from fastgpu_airflow.agent.files import is_safe
+from fastgpu_airflow.agent.files import is_safe, parents_of
 from fastgpu_airflow.agent.wire import Json
-from fastgpu_airflow.stores.base import Store
+from fastgpu_airflow.stores.base import Store, Stored
 
 
 @dataclass
@@ -15,7 +15,7 @@ class Inventory:
     store: Store
     #: An entry for each key. One that no index accounts for has a size and a version, but no digest.
     files: dict[str, Json] = field(default_factory=dict)
-    #: Objects that the job had removed again.
+    #: Objects that the job had removed again, or that an interrupted commit made.
     stale: list[str] = field(default_factory=list)
     #: What nodes vouched for in their last indexes, but the store lacks or has in another version.
     unconfirmed: dict[str, Json] = field(default_factory=dict)
@@ -24,34 +24,24 @@ class Inventory:
     def take(cls, store: Store) -> Self:
         inventory = cls(store)
         listing = {found.key: found for found in store.list() if not found.key.startswith(layout.PREVIOUS)}
-        claimed: dict[str, Json] = {}
-        removed: dict[str, str | None] = {}
-        vouched: dict[str, bool] = {}
+        claims = _Claims()
         for index_key in sorted(key for key in listing if key.startswith(layout.INDEXES)):
-            index = json.loads(store.read(index_key) or "{}")
-            for key in index["removed"]:
-                claimed.pop(key, None)
-            removed |= index["removed"]
-            claimed |= {key: entry for key, entry in index["files"].items() if is_safe(key)}
-            vouched |= dict.fromkeys(index["files"], index["ending"] is not None)
-        for key, entry in claimed.items():
-            if "version" in entry:
-                present = key in listing and listing[key].version == entry["version"]
-            else:
-                present = all(part in listing for part, _ in entry.get("parts", ()))
-            if present:
+            if index := store.read(index_key):
+                claims.add(json.loads(index))
+        for key, entry in claims.files.items():
+            if _is_stored(key, entry, listing):
                 inventory.files[key] = entry
-            elif vouched[key]:
+            elif key in claims.vouched:
                 inventory.unconfirmed[key] = entry
         for key, found in listing.items():
-            if key.startswith((layout.STATE, *layout.MADE_AT_COMMIT)) or "version" in inventory.files.get(
-                key, ()
-            ):
+            if key.startswith(layout.STATE) or "version" in inventory.files.get(key, ()):
                 continue
-            if removed.get(key) == found.version:
+            removed = claims.removed.get(key) in (found.version, layout.ANY_VERSION)
+            if removed or key.startswith(layout.MADE_AT_COMMIT):
                 inventory.stale.append(key)
-            else:  # Sent after the last index that a lost node wrote.
+            elif key != layout.MANIFEST:  # Sent after the last index that a lost node wrote.
                 inventory.files.setdefault(key, {"size": found.size, "version": found.version})
+        inventory._drop_displaced(claims.vouched)
         return inventory
 
     def output_items(self, rank: int) -> list[Json]:
@@ -61,6 +51,45 @@ class Inventory:
             for key, owner in owned
             if owner and owner[0] == rank
         ]
+
+    def _drop_displaced(self, vouched: set[str]) -> None:
+        """A lost node may have put a folder in place of a file, or the reverse, after its last index."""
+        clashes = [(above, key) for key in self.files for above in parents_of(key) if above in self.files]
+
+        def standing(key: str) -> tuple[bool, bool]:
+            return key in vouched, not {"sha256", "link"} & self.files[key].keys()
+
+        for key in {min(clash, key=standing) for clash in clashes}:
+            if "version" in self.files.pop(key):
+                self.stale.append(key)
+
+
+@dataclass
+class _Claims:
+    """What the indexes say, a later one overruling an earlier."""
+
+    files: dict[str, Json] = field(default_factory=dict)
+    removed: dict[str, str | None] = field(default_factory=dict)
+    #: Keys from an index that a node wrote once it had saved everything.
+    vouched: set[str] = field(default_factory=set)
+
+    def add(self, index: Json) -> None:
+        for key in index["removed"]:
+            self.files.pop(key, None)
+        for key, entry in index["files"].items():
+            if "version" in entry:
+                self.removed.pop(key, None)
+        self.removed |= index["removed"]
+        self.files |= {key: entry for key, entry in index["files"].items() if is_safe(key)}
+        self.vouched.difference_update(index["files"], index["removed"])
+        if index["ending"] is not None:
+            self.vouched.update(index["files"])
+
+
+def _is_stored(key: str, entry: Json, listing: dict[str, Stored]) -> bool:
+    if "version" in entry:
+        return key in listing and listing[key].version == entry["version"]
+    return all(part in listing and listing[part].size == size for part, size in entry.get("parts", ()))
 
 
 def parts_of(key: str, entry: Json) -> list[tuple[str, int]]:

@@ -33,7 +33,8 @@ class Link:
         except BaseException as error:
             await process.close()
             if isinstance(error, OSError | EOFError):
-                raise UnreachableError(f"{node}: the agent did not start: {error or 'no answer'}") from None
+                reason = str(error) or "no answer"
+                raise UnreachableError(f"{node}: the agent did not start: {reason}") from None
             raise
         return cls(node, process, server)
 

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.lifecycle.journal import FORMAT, Journal
-from fastgpu_airflow.lifecycle.placement import Tree, key_for
+from fastgpu_airflow.lifecycle.placement import Tree
 from fastgpu_airflow.specs.run import Run
 
 
-def build(journal: Journal, tree: Tree, repeat: int, now: float) -> Json:
+def build(journal: Journal, tree: Tree, stored_at: dict[str, str], repeat: int, now: float) -> Json:
     run = Run.parse({**journal.run, "generation": journal.generation})
     return {
         "format": FORMAT,
@@ -44,7 +44,9 @@ def build(journal: Journal, tree: Tree, repeat: int, now: float) -> Json:
             "estimate": round(journal.cost(now), 4),
             "currency": next((rental.currency for rental in journal.rentals.values()), ""),
         },
-        "files": [_file(path, tree.files[path].entry) for path in sorted(tree.files)],
+        "files": [
+            _file(path, stored_at.get(path, path), tree.files[path].entry) for path in sorted(tree.files)
+        ],
     }
 
 
@@ -60,10 +62,10 @@ def summary(manifest: Json) -> Json:
     return {"output": manifest["run"]["output"], **brief, "attempts": len(manifest["attempts"]), **totals}
 
 
-def _file(path: str, entry: Json) -> Json:
+def _file(path: str, key: str, entry: Json) -> Json:
     if "link" in entry:
         return {"path": path, "link": entry["link"]}
-    renamed = {"key": key_for(path)} if key_for(path) != path else {}
+    renamed = {"key": key} if key != path else {}
     return {"path": path, "size": entry["size"], "sha256": entry["sha256"], **renamed}
 
 

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fastgpu_airflow.agent import layout
+from fastgpu_airflow.agent.files import parents_of
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.lifecycle.wholeness import Snapshot
 
@@ -25,14 +26,14 @@ class Tree:
 
     def put(self, path: str, saved: Saved) -> None:
         self.files[path] = saved
-        self._folders.update(_parents(path))
+        self._folders.update(parents_of(path))
 
     def offer(self, path: str, fallback: str, saved: Saved) -> None:
         """The first to come keeps a path. The same bytes are kept once, and other bytes go to `fallback`."""
         if path in self.files and _same(self.files[path].entry, saved.entry):
             return
         taken = (
-            path in self.files or path in self._folders or not self.files.keys().isdisjoint(_parents(path))
+            path in self.files or path in self._folders or not self.files.keys().isdisjoint(parents_of(path))
         )
         self.put(fallback if taken else path, saved)
 
@@ -58,17 +59,12 @@ def place_checkpoints(tree: Tree, newest_first: Iterable[tuple[str, list[Snapsho
         placed.update((path, _identity(entry)) for _, path, entry in new)
 
 
-def key_for(path: str) -> str:
-    """A name that stores refuse is replaced; the manifest keeps the real one."""
-    return (
-        path
-        if layout.is_portable(path)
-        else layout.RENAMED + hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
-    )
-
-
-def _parents(path: str) -> list[str]:
-    return [path[:position] for position, character in enumerate(path) if character == "/"]
+def keys_for(paths: Iterable[str], accepts: Callable[[str], bool]) -> dict[str, str]:
+    """Each path's key. A name that the store refuses is replaced; the manifest keeps the real one."""
+    return {
+        path: path if accepts(path) else layout.RENAMED + hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+        for path in paths
+    }
 
 
 def _identity(entry: Json) -> str:

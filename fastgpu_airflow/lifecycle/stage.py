@@ -1,6 +1,7 @@
 """Putting code and inputs on every node and running `setup`, which overlaps the inputs."""
 
 import asyncio
+import functools
 import itertools
 import time
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ async def stage_on(session: Session, nodes: list[Node]) -> None:
 
 
 async def _fill(session: Session, nodes: list[Node], area: Area) -> None:
-    started, size, items = time.monotonic(), inputs.Size(0, 0), area.items()
+    started, size, items = time.monotonic(), inputs.Size(), area.items()
     async with in_background([_report_progress(session, nodes, area)]):
         batch = await asyncio.to_thread(_next_batch, area, items)
         for number in itertools.count():
@@ -63,7 +64,7 @@ async def _fill(session: Session, nodes: list[Node], area: Area) -> None:
                 "first": number == 0,
                 "key": area.key if last else None,
             }
-            size = inputs.Size(size.files + len(batch), size.bytes + sum(map(inputs.size_of, batch)))
+            size = functools.reduce(inputs.Size.plus, batch, size)
             # The next batch is listed and signed while the nodes fetch this one.
             batch, *_ = await together(
                 [

@@ -1,10 +1,14 @@
 """The two things a store can be: the source of an input, and the place of a run's output."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from fastgpu_airflow.agent.wire import Json
+
+#: How many calls a controller makes to a store at once.
+THREADS = 16
 
 
 class Vantage(Enum):
@@ -32,6 +36,9 @@ class Source(Protocol):
 class Store(Protocol):
     """Keys are relative to the output."""
 
+    def accepts(self, key: str) -> bool:
+        """Whether a file can have this name here."""
+
     def list(self, prefix: str = "") -> Iterator[Stored]:
         """The files below a folder, without links."""
 
@@ -57,3 +64,11 @@ class Store(Protocol):
 
     def grant(self) -> Json:
         """How a node writes here, and nowhere else."""
+
+
+def write_links(store: Store, links: dict[str, str], keys: dict[str, str], folder: str = "") -> None:
+    """`keys` says where each file lies. Call it last, so that nothing is ever written through a link."""
+    for path, target in links.items():
+        if store.accepts(path):
+            key = keys.get(posixpath.normpath(posixpath.join(posixpath.dirname(path), target)))
+            store.link(folder + path, target, key and folder + key)

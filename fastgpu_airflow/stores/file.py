@@ -1,6 +1,5 @@
 """Folders on the controller's own disk."""
 
-import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -8,12 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fastgpu_airflow.agent import layout
-from fastgpu_airflow.agent.files import Found, describe, make_room, read_blocks, walk
+from fastgpu_airflow.agent.files import Found, describe, make_room, read_blocks, remove, sha256_of, walk
 from fastgpu_airflow.agent.sinks import write_file
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.specs.errors import ConfigError
 from fastgpu_airflow.stores.base import Stored, Vantage
 from fastgpu_airflow.stores.gitignore import GitIgnore
+
+# Linux allows 4,095, of which `_previous/<n>/` may take some.
+_MAX_PATH_BYTES = 4000
 
 
 class PathSource:
@@ -75,10 +77,12 @@ class FolderStore:
     def __init__(self, root: Path, vantage: Vantage) -> None:
         self._root, self._vantage = root, vantage
 
+    def accepts(self, key: str) -> bool:
+        return len(os.fsencode(f"{self._root}/{key}")) <= _MAX_PATH_BYTES
+
     def list(self, prefix: str = "") -> Iterator[Stored]:
-        folder = self._root / prefix
         with _explained():
-            for found in walk(folder, lambda path, _: (folder / path).is_symlink()):
+            for found in walk(self._root / prefix, links=False):
                 if not found.folder:
                     yield Stored(prefix + found.path, found.size, found.stamp)
 
@@ -88,8 +92,8 @@ class FolderStore:
         return None
 
     def sha256(self, key: str) -> str:
-        with _explained(), (self._root / key).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        with _explained():
+            return sha256_of(self._root / key)
 
     def write(self, key: str, data: bytes, *, unless_present: bool = False) -> None:
         with _explained():
@@ -107,6 +111,7 @@ class FolderStore:
             read_blocks(self._root / part, 0, size) for part, size in parts
         )
         with _explained():
+            executable |= describe("", (self._root / parts[0][0]).stat()).executable
             write_file(self._root, key, blocks, executable)
 
     def link(self, key: str, target: str, target_key: str | None) -> None:
@@ -118,11 +123,7 @@ class FolderStore:
     def delete(self, keys: Sequence[str]) -> None:
         with _explained():
             for key in keys:
-                with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                    (self._root / key).unlink()
-        for folder in sorted({parent for key in keys for parent in Path(key).parents[:-1]}, reverse=True):
-            with suppress(OSError):
-                (self._root / folder).rmdir()
+                remove(self._root, key)
 
     def abandon_uploads(self) -> None:
         """A draft lies among the working files, and goes with them."""

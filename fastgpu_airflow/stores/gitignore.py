@@ -1,9 +1,41 @@
-"""Which files of a code folder git would ignore."""
+"""Which files of a code folder git would ignore.
 
-from contextlib import suppress
+The patterns are translated here because libraries also apply one to everything below a folder that it
+matches, and so disagree with git once a `!` line brings a folder back.
+"""
+
+import codecs
+import os
+import re
 from pathlib import Path
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
+from fastgpu_airflow.specs.errors import ConfigError
+
+_MEMBER = rb"\[:[a-z]+:\]|\\.|[^\]\\]"
+_TOKEN = re.compile(rb"(?<![^/])\*\*+/|\*+|\\.|\[[!^]?+\]?+(?:%s)*+\]|." % _MEMBER, re.DOTALL)
+_RANGE = re.compile(rb"\[:([a-z]+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
+_CLASSES = {
+    b"alnum": rb"a-zA-Z0-9",
+    b"alpha": rb"a-zA-Z",
+    b"blank": rb" \t",
+    b"cntrl": rb"\0-\x1f\x7f",
+    b"digit": rb"0-9",
+    b"graph": rb"!-~",
+    b"lower": rb"a-z",
+    b"print": rb" -~",
+    b"punct": rb"!-/:-@\[-`{-~",
+    b"space": rb" \t\n\r",
+    b"upper": rb"A-Z",
+    b"xdigit": rb"0-9a-fA-F",
+}
+_NOTHING = rb"(?!)"
+
+
+class _Rule(NamedTuple):
+    pattern: re.Pattern[bytes]
+    ignores: bool
+    folders_only: bool
 
 
 class GitIgnore:
@@ -11,36 +43,66 @@ class GitIgnore:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._rules: dict[Path, GitIgnoreSpec | None] = {}
+        self._rules: dict[Path, list[_Rule]] = {}
         self._top = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), folder)
         # A folder that was asked for by name is wanted even if its repository ignores all of it.
-        if self._top != folder and self.ignores(".", is_folder=True):
+        if any(self._verdict(above, is_folder=True) for above in (folder, *folder.parents)):
             self._top = folder
 
     def ignores(self, path: str, is_folder: bool) -> bool:
-        file = self._folder / path
+        """Ask from the top down, as git does: nothing below an ignored folder is looked at."""
+        return self._verdict(self._folder / path, is_folder)
+
+    def _verdict(self, file: Path, is_folder: bool) -> bool:
         for folder in file.parents:
             if not folder.is_relative_to(self._top):
                 break
-            rules = self._rules_of(folder)
-            name = str(file.relative_to(folder)) + ("/" if is_folder else "")
-            if rules and (verdict := rules.check_file(name).include) is not None:
-                return verdict
+            if folder not in self._rules:
+                self._rules[folder] = _read(folder / ".gitignore")
+            name = os.fsencode(file.relative_to(folder))
+            for rule in reversed(self._rules[folder]):
+                if (is_folder or not rule.folders_only) and rule.pattern.fullmatch(name):
+                    return rule.ignores
         return False
 
-    def _rules_of(self, folder: Path) -> GitIgnoreSpec | None:
-        if folder not in self._rules:
-            self._rules[folder] = None
-            with suppress(FileNotFoundError, IsADirectoryError):
-                text = (folder / ".gitignore").read_text("utf-8-sig", errors="surrogateescape")
-                self._rules[folder] = GitIgnoreSpec.from_lines(filter(_is_pattern, text.splitlines()))
-        return self._rules[folder]
+
+def _read(file: Path) -> list[_Rule]:
+    if not os.access(file, os.R_OK) or not file.is_file():
+        return []
+    data = file.read_bytes()
+    if b"\0" in data:  # Git would pass over it in silence, and what it names would be sent.
+        raise ConfigError(f"{file} seems to be UTF-16, which git cannot read; save it as UTF-8")
+    lines = re.split(rb"\r?\n", data.removeprefix(codecs.BOM_UTF8) + b"\n")
+    return [_rule(line) for line in lines if line and not line.startswith(b"#")]
 
 
-def _is_pattern(line: str) -> bool:
-    """Git passes over a line that it cannot parse."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True
+def _rule(line: bytes) -> _Rule:
+    line = re.sub(rb"(\\.)| +\Z", lambda match: match[1] or b"", line)
+    glob = line.removeprefix(b"!").removesuffix(b"/")
+    anywhere = b"" if b"/" in glob else b"(?:.*/)?"
+    # A closing `/**` takes everything below.
+    glob = re.sub(rb"/\*\*+\Z", b"/**/*", glob).removeprefix(b"/")
+    pattern = anywhere + b"".join(map(_translate, _TOKEN.findall(glob)))
+    return _Rule(re.compile(pattern, re.DOTALL), not line.startswith(b"!"), line.endswith(b"/"))
+
+
+def _translate(token: bytes) -> bytes:
+    if token in (b"[", b"\\"):  # Left open.
+        return _NOTHING
+    if token.startswith(b"["):
+        return _bracket(token[1:-1])
+    if token == b"?":
+        return b"[^/]"
+    if token.startswith(b"*"):
+        return b"(?:.*/)?" if token.endswith(b"/") else b"[^/]*"
+    return re.escape(token[-1:])
+
+
+def _bracket(body: bytes) -> bytes:
+    negated = body[:1] in (b"!", b"^")
+    members = b""
+    for name, low, high in _RANGE.findall(body[negated:]):
+        if name and name not in _CLASSES:
+            return _NOTHING
+        members += _CLASSES[name] if name else rb"\x%02x-\x%02x" % (ord(low), ord(max(low, high)))
+    return b"(?!/)[%s%s]" % (b"^" * negated, members)

@@ -1,13 +1,15 @@
 """One file at an HTTPS address."""
 
 import re
+import socket
 from collections.abc import Iterator
 from email.message import Message
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from fastgpu_airflow.agent import web
+from fastgpu_airflow.agent.files import is_safe
 from fastgpu_airflow.agent.wire import AgentError, Json
-from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.errors import ConfigError, TransientError
 from fastgpu_airflow.specs.run import redact
 from fastgpu_airflow.specs.timing import Timing
 
@@ -17,7 +19,9 @@ class UrlSource:
 
     def __init__(self, location: str, timing: Timing) -> None:
         url, _, self._fragment = location.partition("#")
-        self._url = quote(url, safe="%/:?&=@+,;!$'()*[]~")
+        self._url = web.escape(url)
+        if not _has_address(self._url):
+            raise ConfigError("the URL has no valid host and port")
         self._shown, self._timing = redact(url), timing
 
     def items(self) -> Iterator[Json]:
@@ -28,18 +32,20 @@ class UrlSource:
             # A GET, because a signed URL is good for one method only.
             headers = web.retrying(self._first_byte, self._timing.retry / 15)
         except (AgentError, OSError, ValueError) as error:
-            raise ConfigError(f"{self._shown} cannot be fetched: {error}") from None
+            mistaken = web.is_hopeless(error) or isinstance(error, ValueError | socket.gaierror)
+            kind = ConfigError if mistaken else TransientError
+            raise kind(f"{self._shown} cannot be fetched: {error}") from None
         total = headers.get("Content-Range", "").rpartition("/")[2]
         length = total if "Content-Range" in headers else headers.get("Content-Length", "")
-        etag = headers.get("ETag", "")
         source = {
             "url": self._url,
             "size": int(length) if length.isdecimal() else None,
             "unranged": not total.isdecimal(),
-            "headers": {"If-Match": etag} if etag.startswith('"') else {},
+            "headers": _unless_changed(headers),
         }
-        name = unquote(urlsplit(self._url).path).rpartition("/")[2].strip(".") or "download"
-        version = f"{etag} {headers.get('Last-Modified')} {length} {self._fragment}"
+        name = unquote(urlsplit(self._url).path).rpartition("/")[2]
+        name = name if is_safe(name) else "download"
+        version = f"{headers.get('ETag')} {headers.get('Last-Modified')} {length} {self._fragment}"
         yield {"path": name, "version": version, "sha256": digest[1], "sources": [source]}
 
     def sign(self, item: Json) -> Json:
@@ -49,3 +55,17 @@ class UrlSource:
         headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity", "User-Agent": "fastgpu"}
         with web.request("GET", self._url, headers) as response:
             return response.headers
+
+
+def _has_address(url: str) -> bool:
+    try:
+        return bool(urlsplit(url).hostname) and urlsplit(url).port != 0
+    except ValueError:
+        return False
+
+
+def _unless_changed(reply: Message) -> dict[str, str]:
+    """Request headers that keep the pieces of two versions from being joined."""
+    if reply.get("ETag", "").startswith('"'):
+        return {"If-Match": reply["ETag"]}
+    return {"If-Unmodified-Since": reply["Last-Modified"]} if "Last-Modified" in reply else {}

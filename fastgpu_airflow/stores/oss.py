@@ -59,6 +59,9 @@ class OssStore:
         if len(self._prefix.encode()) > _MAX_KEY_BYTES - layout.MAX_KEY_BYTES - len(layout.PREVIOUS) - 4:
             raise ConfigError("output: the path in the bucket is longer than 300 bytes")
 
+    def accepts(self, key: str) -> bool:
+        return layout.is_portable(key)
+
     def list(self, prefix: str = "") -> Iterator[Stored]:
         for found in self._place.objects(self._prefix + prefix):
             if found.type != "Symlink" and not found.key.endswith("/"):
@@ -79,7 +82,12 @@ class OssStore:
         return self._place.call(digest)
 
     def write(self, key: str, data: bytes, *, unless_present: bool = False) -> None:
-        headers = {"x-oss-forbid-overwrite": "true"} if unless_present else None
+        # With the digest, bytes that were damaged on the way are refused rather than stored.
+        headers = {"Content-MD5": oss2.utils.content_md5(data)}
+        if unless_present:
+            if self.read(key) is not None:  # A versioned bucket ignores the header.
+                return
+            headers["x-oss-forbid-overwrite"] = "true"
         with _tolerating("FileAlreadyExists"):
             self._place.call(self._bucket.put_object, self._prefix + key, data, headers=headers)
 

@@ -23,6 +23,8 @@ from fastgpu_airflow.waiting import retry_options
 
 T = TypeVar("T")
 _URL_SECONDS = 12 * 3600
+_PASSING_STATUSES = (408, 429, oss2.exceptions.OSS_INCONSISTENT_ERROR_STATUS)
+_PASSING_CODES = ("NoSuchUpload", "RequestTimeout", "InvalidDigest")
 _ADVICE = {
     "NoSuchBucket": "the bucket does not exist",
     "InvalidAccessKeyId": "OSS does not know this access key id",
@@ -121,12 +123,8 @@ class OssPlace:
         reason = _ADVICE.get(code) or error.message or error.body
         if "Endpoint" in error.details:
             reason = f"the bucket is in another region, at {error.details['Endpoint']}"
-        passing = error.status >= 500 or error.status in (
-            408,
-            429,
-            oss2.exceptions.OSS_INCONSISTENT_ERROR_STATUS,
-        )
-        kind = TransientError if passing or code in ("NoSuchUpload", "RequestTimeout") else ConfigError
+        passing = error.status >= 500 or error.status in _PASSING_STATUSES or code in _PASSING_CODES
+        kind = TransientError if passing else ConfigError
         return kind(f"{self.location}: {reason} ({code})", code)
 
 
