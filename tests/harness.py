@@ -36,12 +36,12 @@ FAST = Timing(
 
 
 class Harness:
-    def __init__(self, folder, cluster, output, emulator=None):
+    def __init__(self, folder, cluster, output, emulator=None, quiet=False):
         self.folder, self.cluster, self.output, self.emulator = folder, cluster, output, emulator
         self.timing = dataclasses.replace(FAST, now=emulator.clock.now) if emulator else FAST
         self.lines = []
         self.log = logging.Logger("test")
-        self.log.addHandler(_Collector(self.lines))
+        self.log.addHandler(_Collector(self.lines, quiet))
 
     def set_timing(self, **changes):
         self.timing = dataclasses.replace(self.timing, **changes)
@@ -126,10 +126,11 @@ def _present(names, read):
 
 
 class _Collector(logging.Handler):
-    def __init__(self, lines):
+    def __init__(self, lines, quiet):
         super().__init__()
-        self._lines = lines
+        self._lines, self._quiet = lines, quiet
 
     def emit(self, record):
         self._lines.append(record.getMessage())
-        print(self._lines[-1].encode(errors="backslashreplace").decode())
+        if not self._quiet:
+            print(self._lines[-1].encode(errors="backslashreplace").decode())

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from . import layout, processes
 from .attempt import Attempt
@@ -25,6 +25,7 @@ from .wire import AgentError, Json
 _FOREVER = 1e12
 _BACKLOG = 4
 _LEDGER_LENGTH = 2000
+_MAX_HEARTBEAT_PAUSE = 120
 
 
 class _Snapshot(NamedTuple):
@@ -39,8 +40,9 @@ class _Snapshot(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, home: Home, rank: int, uploader: Uploader) -> None:
+    def __init__(self, home: Home, rank: int, uploader: Uploader, save_output: Callable[[int], None] = lambda _: None) -> None:
         self._home, self._rank, self._uploader = home, rank, uploader
+        self._save_output = save_output
         self._entries: dict[Found, Json] = {}
         #: Restored files that another node wrote, and saves.
         self._foreign: dict[Found, Json] = {}
@@ -49,6 +51,7 @@ class Checkpoints:
         self._inodes: dict[str, Found] = {}
         self._rewrites_in_place = False
         self._serial = 0
+        self._heartbeat_pause = 0.0
         self._earlier: list[Json] = []
         self._published: list[Json] = []
         self._lock = threading.Lock()
@@ -110,7 +113,7 @@ class Checkpoints:
                 self._backlog.appendleft(snapshot)
                 raise
             self._publish(attempt)
-        if heartbeat and self._ledger and self._ledger[-1].rest.until - self._vouched() >= heartbeat:
+        if self._ledger and self._is_due(self._ledger[-1], heartbeat):
             self._publish(attempt)
 
     def save_all(self, attempt: int, ended: float, deliberately: bool) -> None:
@@ -181,11 +184,18 @@ class Checkpoints:
             if (now.size, now.modified_ns) == (file.found.size, file.found.modified_ns):
                 self._entries[file.found] = {**entry, "written": file.found.modified_ns}
 
-    def _vouched(self) -> float:
-        return float(self._published[-1]["until"]) if self._published else 0.0
+    def _is_due(self, newest: _Snapshot, heartbeat: float | None) -> bool:
+        if not self._published or self._published[-1]["serial"] != newest.serial:
+            return True
+        unvouched: float = newest.rest.until - self._published[-1]["until"]
+        return heartbeat is not None and unvouched >= max(heartbeat, self._heartbeat_pause)
 
     def _publish(self, attempt: int) -> None:
         ledger = self._earlier + [snapshot.row() for snapshot in self._ledger]
+        # A job that resumes from one of these moments will not write its earlier output again.
+        began = time.monotonic()
+        self._save_output(attempt)
+        self._heartbeat_pause = min(30 * (time.monotonic() - began), _MAX_HEARTBEAT_PAUSE)
         self._uploader.put_json(layout.ledger_key(attempt, self._rank), ledger)
         self._published = ledger
         with suppress(OSError):

@@ -10,6 +10,8 @@ from fastgpu_airflow.agent.wire import Json
 #: One node's files: an entry for each path.
 Snapshot = dict[str, Json]
 _NUMBER = re.compile(r"\d+")
+# Not Megatron's and DeepSpeed's `mp_rank_00`, which only some ranks write.
+_SHARD = re.compile(r"(?<!mp_)(rank|node|worker)[-_]?\d|rng_state_\d", re.IGNORECASE)
 
 
 class CommonRest(NamedTuple):
@@ -44,6 +46,9 @@ def lacks_marker(snapshots: list[Snapshot]) -> bool:
 
 def looks_unfinished(snapshots: list[Snapshot], previous: list[Snapshot]) -> bool:
     """Whether this save has so far done less than the previous whole one did."""
+    if not previous:
+        # Nothing to compare with, but a file named after a rank promises one from every node.
+        return not all(snapshots) and any(_SHARD.search(path) for files in snapshots for path in files)
     return _a_node_lags(snapshots, previous) or _a_folder_is_short(snapshots, previous)
 
 
