@@ -118,6 +118,7 @@ class Attempt:
         self._winding_up = True
         if ending["outcome"] == "failed" and self._disk_is_full():
             ending["outcome"] = "disk_full"
+        ranks.mute_launcher()
         if self._wants_stacks and ending is self._stop:
             processes.dump_python_stacks(self.pids(), grace)
             logs = ranks.logs

@@ -21,7 +21,7 @@ class Home:
         self.state = root / "state"
         self.notice = root / "notice"
         #: What is only true until the machine restarts: a power cut may have lost unwritten data.
-        self.this_boot = self.state / Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self.this_boot = self.state / _boot_id()
 
     @property
     def saved_folders(self) -> tuple[Path, ...]:
@@ -39,6 +39,15 @@ class Home:
             "FASTGPU_TENSORBOARD_DIR": str(self.tensorboard),
             "FASTGPU_NOTICE_FILE": str(self.notice),
         }
+
+
+def _boot_id() -> str:
+    """A container restarts without its kernel, so the start time of the first process counts too."""
+    kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    try:
+        return f"{kernel}-{Path('/proc/1/stat').read_text().rpartition(')')[2].split()[19]}"
+    except OSError:  # Other users' processes may be hidden.
+        return kernel
 
 
 def remember(file: Path, value: object) -> None:

@@ -64,6 +64,11 @@ class Ranks:
             if log not in self._recorders:
                 self._recorders[log] = Recorder(pipe, log, self._env)
 
+    def mute_launcher(self) -> None:
+        """Stopped, torchrun prints a traceback of its own, which looks like the cause."""
+        if self.logs != [self._node_log]:
+            self._recorders.pop(self._node_log).finish()
+
     def finish(self) -> None:
         for recorder in self._recorders.values():
             recorder.finish()

@@ -22,7 +22,7 @@ class Saver:
         # One each, so that a checkpoint never queues behind a large output.
         self._uploaders = Uploader(relay), Uploader(relay)
         self.outputs = Outputs(home, rank, self._uploaders[0])
-        self.checkpoints = Checkpoints(home, rank, self._uploaders[1])
+        self.checkpoints = Checkpoints(home, rank, self._uploaders[1], self.outputs.catch_up)
         self._changed = changed
         self._attempt: Attempt | None = None
         self._wake = threading.Event()

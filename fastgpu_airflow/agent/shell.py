@@ -16,26 +16,32 @@ from .recorder import SECRET_NAMES
 from .wire import AgentError
 
 # `set -eo pipefail`, except that `producer | head` is no failure. A trap cannot clear an error, so after
-# such a pipeline it turns -e off and does that option's work itself.
+# such a pipeline it turns -e off until the next simple command, and does that option's work meanwhile.
 _PRELUDE = r"""
-_fastgpu_was_cut() { [[ $1 = 141 && $BASH_COMMAND = "${_fastgpu_cut-}" ]]; }
-_fastgpu_on_exit() { if _fastgpu_was_cut $?; then exit 0; fi; }
+_fastgpu_on_exit() { if [[ $? = 141 && -n ${_fastgpu_cut-} ]]; then exit 0; fi; }
 _fastgpu_on_error() {
     local code=$1 cut='^((0|141) )+0$'
     shift
-    if [[ "$*" =~ $cut ]] || _fastgpu_was_cut "$code"; then
+    # The second form is a function that ended with such a pipeline.
+    if [[ "$*" =~ $cut || ("$*" = 141 && $BASH_COMMAND = "${_fastgpu_cut-}") ]]; then
         _fastgpu_cut=$BASH_COMMAND
-        if [[ $- = *e* ]]; then set +e; _fastgpu_strict=1; fi
-        if ((BASH_SUBSHELL)); then trap _fastgpu_on_exit EXIT; fi
-    elif [[ -n ${_fastgpu_strict-} ]]; then
-        exit "$code"
+        if ((BASH_SUBSHELL)); then trap '{ _fastgpu_on_exit; } 2>/dev/null' EXIT; fi
+        if [[ $- = *e* ]]; then
+            set +e
+            _fastgpu_strict=1
+            trap '{ set -e; _fastgpu_strict=; trap - DEBUG; } 2>/dev/null' DEBUG
+        fi
+    else
+        _fastgpu_cut=
+        if [[ -n ${_fastgpu_strict-} ]]; then exit "$code"; fi
     fi
 }
 if [[ -n ${CONDA_EXE-} && $(type -t conda) != function && -f ${CONDA_EXE%/*/*}/etc/profile.d/conda.sh ]]; then
     . "${CONDA_EXE%/*/*}/etc/profile.d/conda.sh"
 fi
-trap '_fastgpu_on_error $? "${PIPESTATUS[@]}"' ERR
-trap _fastgpu_on_exit EXIT
+# Silenced, or `set -x` would end each log with these functions.
+trap '{ _fastgpu_on_error $? "${PIPESTATUS[@]}"; } 2>/dev/null' ERR
+trap '{ _fastgpu_on_exit; } 2>/dev/null' EXIT
 set -Eeo pipefail
 """
 # `conda activate` is a shell function, which a script inherits only if it is exported.

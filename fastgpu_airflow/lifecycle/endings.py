@@ -42,6 +42,8 @@ class Endings:
         listed = self._session.fleet.known.get(node_id)
         if not ending and keep_silent_nodes and listed and listed.holds_results:
             raise ResultsAtRiskError(reason)
+        if ending and listed and ending.get("echo"):
+            ending = None  # Cut off from its peers as it is from us.
         outcome = Outcome.RECLAIMED if node_id in self.doomed else Outcome.NODE_LOST
         self.lost[node_id] = ending or {
             "outcome": outcome,

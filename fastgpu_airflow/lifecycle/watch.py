@@ -64,41 +64,48 @@ class Watch:
 
     async def _reason_to_stop(self) -> str | None:
         """The ending to give to nodes that are still running, once it is time to."""
-        reclaiming = [node.id for node in self._session.fleet.known.values() if node.reclaiming]
-        reclaiming += [node_id for node_id, status in self._statuses.items() if status["reclaiming"]]
-        self._endings.doomed.update(set(reclaiming).intersection(self._attempt.nodes))
-        if any(status["attempt"] != self._attempt.number for status in self._statuses.values()):
-            return BYSTANDER
         ended = {node_id: status["ending"] for node_id, status in self._statuses.items() if status["ending"]}
         ended |= self._endings.lost
-        if len(ended) == len(self._attempt.nodes):
+        doomed = self._doomed() - {i for i, ending in ended.items() if ending["outcome"] == Outcome.SUCCEEDED}
+        out_of_step = any(status["attempt"] != self._attempt.number for status in self._statuses.values())
+        if out_of_step or len(ended) == len(self._attempt.nodes):
             return BYSTANDER
+        if doomed and self._noticed_at is None:
+            await self._warn_all(doomed)
         if bad := [ending for ending in ended.values() if ending["outcome"] != Outcome.SUCCEEDED]:
             return None if self._may_wait(bad) else BYSTANDER
-        if self._endings.doomed - ended.keys():
-            return await self._see_out_notice()
         if time.monotonic() >= self._next_upkeep:
             await self._keep_up()
-        return await self._stall()
+        return await (
+            self._see_out_notice(self._noticed_at) if doomed and self._noticed_at else self._stall()
+        )
 
     def _may_wait(self, bad: list[Json]) -> bool:
-        """An echo waits for its cause to show. A rank that heeded a notice waits for the others to."""
+        """An echo waits for its cause to show, and a rank that heeded a notice for the others to save."""
         self._trouble_at = self._trouble_at or time.monotonic()
+        heeded = any(ending.get("heeded_notice") for ending in bad)
         inconclusive = all(ending.get("echo") or ending.get("heeded_notice") for ending in bad)
-        return inconclusive and time.monotonic() - self._trouble_at < self._timing.blame
+        patience = self._timing.last_upload if heeded else self._timing.blame
+        return inconclusive and time.monotonic() - self._trouble_at < patience
 
-    async def _see_out_notice(self) -> str | None:
+    def _doomed(self) -> set[str]:
+        told = {node.id for node in self._session.fleet.known.values() if node.reclaiming}
+        told.update(node_id for node_id, status in self._statuses.items() if status["reclaiming"])
+        self._endings.doomed.update(told.intersection(self._attempt.nodes))
+        return self._endings.doomed
+
+    async def _warn_all(self, doomed: set[str]) -> None:
+        """The cloud tells only the node that it wants back, but a checkpoint takes all of them."""
+        self._noticed_at = self._timing.now()
+        self._session.log.warning("The cloud is about to reclaim %s", ", ".join(sorted(doomed)))
+        await self._ask_all("notice", outcome=Outcome.RECLAIMED)
+
+    async def _see_out_notice(self, noticed_at: float) -> str | None:
         """Let the job run until it has one more whole checkpoint, or the doomed node's agent stops it."""
-        if self._noticed_at is None:
-            self._noticed_at = self._timing.now()
-            doomed = ", ".join(sorted(self._endings.doomed))
-            self._session.log.warning("The cloud is about to reclaim %s", doomed)
-            await self._ask_all("notice", outcome=Outcome.RECLAIMED)
-        has_saved = any((status["checkpoint"] or 0) > self._noticed_at for status in self._statuses.values())
-        if has_saved or time.monotonic() >= self._next_upkeep:
+        if any((status["checkpoint"] or 0) > noticed_at for status in self._statuses.values()):
             await self._keep_up()
         cuts = self._journal.cuts
-        return Outcome.RECLAIMED if cuts and cuts[-1].time > self._noticed_at else None
+        return Outcome.RECLAIMED if cuts and cuts[-1].time > noticed_at else None
 
     async def _keep_up(self) -> None:
         """Note whole checkpoints, and renewed leases, which bound what a lost node has cost."""

@@ -1,0 +1,43 @@
+import os
+import socket
+
+import pytest
+
+from fastgpu_airflow.agent import machine
+
+
+def with_driver(tmp_path, script):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    return {"PATH": f"{tmp_path}:{os.defpath}"}
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("NVIDIA A10, 0\nNVIDIA A10, 2", [("NVIDIA A10", 0), ("NVIDIA A10", 2)]),
+        ("GeForce RTX 4090, [N/A]", [("GeForce RTX 4090", 0)]),
+        ("Unable to determine the device handle, GPU is lost\nNVIDIA A10, 0", [("NVIDIA A10", 0)]),
+        ("No devices were found", []),
+    ],
+)
+def test_gpus_are_read_from_the_driver_and_its_complaints_are_not_counted(tmp_path, output, expected):
+    gpus = machine.gpus(with_driver(tmp_path, f"echo '{output}'"))
+    assert [(gpu["name"], gpu["ecc_errors"]) for gpu in gpus] == expected
+
+
+def test_a_missing_or_hanging_driver_lists_no_gpu(tmp_path, monkeypatch):
+    assert machine.gpus({"PATH": str(tmp_path)}) == []
+    monkeypatch.setattr(machine, "_DRIVER_SECONDS", 0.05)
+    assert machine.gpus(with_driver(tmp_path, "exec sleep 600")) == []
+
+
+def test_a_port_that_is_taken_is_passed_over(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        free = machine.free_port()
+        monkeypatch.setattr(machine.random, "sample", lambda *_: [taken.getsockname()[1], free])
+        assert machine.free_port() == free
+
+
+def test_a_node_without_peers_leaves_the_interface_to_the_framework():
+    assert machine.network_variables(None) == {}
