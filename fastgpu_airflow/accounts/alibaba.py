@@ -16,6 +16,7 @@ _FASTGPU_VARIABLES = {
     "security_token": "ALIYUN_SECURITY_TOKEN",
     "region": "ALIYUN_DEFAULT_REGION",
 }
+_PRIVATE_BLOCKS = [ipaddress.IPv4Network(b) for b in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")]
 
 
 def _url(endpoint: str) -> str:
@@ -82,6 +83,12 @@ class AlibabaAccount(Spec):
             if self.access_key_secret and not self.security_token
             else None
         )
+
+    @property
+    def uses_internet(self) -> bool:
+        """Whether SSH comes from outside the private network, so that nodes need public addresses."""
+        sources = map(ipaddress.IPv4Network, self.allowed_cidrs)
+        return any(not any(map(source.subnet_of, _PRIVATE_BLOCKS)) for source in sources)
 
     def credentials(self) -> Any:
         """An `alibabacloud_credentials` client, which renews temporary keys by itself."""

@@ -53,6 +53,10 @@ class CommandAccess:
         _own_file(f"{name}.secret").unlink(missing_ok=True)
 
 
+def has_account() -> bool:
+    return "ALIYUN_DEFAULT_REGION" in os.environ or _is_airflow_connection(DEFAULT_CONN_ID)
+
+
 def deployment() -> str:
     """Marks the clusters that this user started from this machine."""
     return "command-" + _lasting_random(_own_file("deployment"), 6)

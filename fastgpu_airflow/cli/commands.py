@@ -1,12 +1,13 @@
 """`run`, `plan`, `rescue` and `reap`."""
 
 import asyncio
-import os
 import signal
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from fastgpu_airflow.cli import jobfile, report
-from fastgpu_airflow.cli.access import CommandAccess, deployment, sole_controller
+from fastgpu_airflow.cli.access import CommandAccess, deployment, has_account, sole_controller
 from fastgpu_airflow.lifecycle import reap as reaping
 from fastgpu_airflow.lifecycle import steps
 from fastgpu_airflow.lifecycle.session import Controller
@@ -16,6 +17,7 @@ from fastgpu_airflow.stores import open_store
 from fastgpu_airflow.stores.base import Vantage
 
 INTERRUPTED = 130
+_UNINTERRUPTIBLE = "Saving what exists and releasing the nodes; this cannot be interrupted"
 
 
 def plan(file: Path) -> int:
@@ -25,7 +27,7 @@ def plan(file: Path) -> int:
 
 def run(file: Path, yes: bool, again: bool) -> int:
     controller, described = _controller(), jobfile.load(file, deployment())
-    rents = described.cluster.cloud not in ("local", "ssh")
+    rents = described.cluster.is_rented
     with sole_controller(described.name):
         asyncio.run(_plan(controller, described, again, show=rents))
         if rents and not yes:
@@ -48,6 +50,7 @@ def rescue(output: str, yes: bool) -> int:
             )
             if live and not yes:
                 report.confirm("This run may still be going. Stop it?")
+            _on_interrupt(lambda: controller.log.warning(_UNINTERRUPTIBLE))
             if manifest := await steps.release(session):
                 report.show_result(controller.log, manifest)
 
@@ -59,16 +62,18 @@ def rescue(output: str, yes: bool) -> int:
 def reap(outputs: list[str], dry_run: bool) -> int:
     async def has_ended(found: Run) -> bool:
         try:
-            with sole_controller(found.name):
-                return True
+            # The lock is kept, so that the run cannot be taken up again half way through its release.
+            locks.enter_context(sole_controller(found.name))
         except ConfigError:
             return False
+        return True
 
     controller, folders = _controller(), [_absolute(output) for output in outputs]
-    rented = not folders or "ALIYUN_DEFAULT_REGION" in os.environ
-    names = asyncio.run(
-        reaping.reap(controller, deployment(), has_ended, folders, rented=rented, dry_run=dry_run)
-    )
+    rented = not folders or has_account()
+    with ExitStack() as locks:
+        names = asyncio.run(
+            reaping.reap(controller, deployment(), has_ended, folders, rented=rented, dry_run=dry_run)
+        )
     controller.log.info("%d run(s) %s", len(names), "to release" if dry_run else "released")
     return 0
 
@@ -90,13 +95,11 @@ async def _run(controller: Controller, described: Run) -> int:
         training = asyncio.create_task(steps.when_in_stock(session, lambda: steps.train(session)))
 
         def interrupt() -> None:
-            controller.log.warning("Saving what exists and releasing the nodes; this cannot be interrupted")
+            controller.log.warning(_UNINTERRUPTIBLE)
             if not training.cancelling():
                 training.cancel()
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:  # As under nohup.
-                asyncio.get_running_loop().add_signal_handler(number, interrupt)
+        _on_interrupt(interrupt)
         await asyncio.wait([training])
         failure = None if training.cancelled() else training.exception()
         try:
@@ -113,6 +116,12 @@ async def _run(controller: Controller, described: Run) -> int:
         raise failure
     steps.require_success(manifest)
     return 0
+
+
+def _on_interrupt(handler: Callable[[], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number is signal.SIGINT:  # As under nohup.
+            asyncio.get_running_loop().add_signal_handler(number, handler)
 
 
 def _controller() -> Controller:

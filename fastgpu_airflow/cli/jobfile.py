@@ -74,6 +74,8 @@ def _document(path: Path) -> object:
         raise ConfigError(f"line {line}: {problem}") from None
     except yaml.YAMLError:
         raise ConfigError("it is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, KeyError):
+        raise ConfigError("a value does not fit its `!!` tag") from None
     except RecursionError:
         raise ConfigError("it is nested too deeply") from None
     if len(documents) != 1:

@@ -21,6 +21,10 @@ def console_log() -> logging.Logger:
 
 
 def show_plan(log: logging.Logger, run: Run, plan: Plan) -> None:
+    if not run.cluster.is_rented:
+        log.info("%d %s node(s); nothing is rented", run.cluster.size, run.cluster.cloud)
+        return
+    log.info("Permissions: no ECS action that starts, keeps or releases nodes was denied")
     log.info("%d node(s), from the first of these that is in stock:", run.cluster.size)
     for offer in plan.offers[:_SHOWN_OFFERS]:
         market, total = "spot" if offer.spot else "on demand", offer.hourly_price * run.cluster.size

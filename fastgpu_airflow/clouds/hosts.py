@@ -32,8 +32,8 @@ class HostsCloud(OwnMachines):
         self._connecting: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def folder(self, rank: int) -> str:
-        """Below the login's home. With the rank, since hosts may share that over NFS."""
-        return f".fastgpu/{self._run.name}-{rank}"
+        """Right in the login's home, so no parent is left behind. Hosts may share that over NFS."""
+        return f".fastgpu-{self._run.name}-{rank}"
 
     async def offers(self) -> list[Offer]:
         await together(map(self._check, range(self._run.cluster.size)))

@@ -19,12 +19,12 @@ def reaching(what: object) -> Iterator[None]:
         yield
     except asyncssh.HostKeyNotVerifiable:
         raise UnreachableError(
-            f"{what} showed an SSH host key that is not the expected one", "host key"
+            f"{what} showed an SSH host key that is unknown or has changed", "host key"
         ) from None
     except asyncssh.PermissionDenied:
         raise UnreachableError(f"{what} refused the SSH login", "login") from None
     except (asyncssh.Error, OSError) as error:
-        raise UnreachableError(f"{what} does not answer SSH: {error or type(error).__name__}") from None
+        raise UnreachableError(f"{what} does not answer SSH: {str(error) or type(error).__name__}") from None
 
 
 def keep_alive(connection: asyncssh.SSHClientConnection) -> asyncssh.SSHClientConnection:

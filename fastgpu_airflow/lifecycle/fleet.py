@@ -34,6 +34,7 @@ class Fleet:
         self.described: Json | None = None
         self._listed_at = -float("inf")
         self._listing = asyncio.Lock()
+        self._moving_expiry = asyncio.Lock()
         self._links: dict[str, Link] = {}
         self._connecting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._silent_since: dict[str, float] = {}
@@ -58,16 +59,22 @@ class Fleet:
                 await self._give_up_if_lost(node, error)
         raise AssertionError
 
-    async def tend(self) -> None:
-        """Renew the lease when a quarter of it is gone, and give agents a fresh one and a fresh grant."""
-        lease, now = self._run.cluster.lease, self._timing.now()
-        nodes = await self.nodes(max_age=self._timing.tend / 2)
-        due = [
-            node for node in nodes if node.expires and node.expires < now + 0.75 * lease and not node.parked
-        ]
-        if due:
-            await self._cloud.renew(due, now + lease)
+    async def park(self, nodes: Sequence[Node]) -> None:
+        await self.disconnect()
+        # A renewal that is under way would cut the stay back to one lease.
+        async with self._moving_expiry:
+            await self._cloud.park(nodes, self._timing.now() + self._run.cluster.keep_unsaved)
+
+    async def shorten_lease(self, nodes: Sequence[Node]) -> None:
+        """For nodes that were parked once, and would otherwise run unwatched for days."""
+        expires = self._timing.now() + self._run.cluster.lease
+        if late := [node for node in nodes if node.expires and node.expires > expires + 60]:
+            await self._cloud.renew(late, expires)
             await self.nodes()
+
+    async def tend(self) -> None:
+        """Keep the nodes alive, and give their agents a fresh lease and a fresh grant."""
+        await self._renew_if_due()
         for node_id, link in list(self._links.items()):
             if node_id not in self.known:
                 await self._links.pop(node_id, link).close()
@@ -81,12 +88,32 @@ class Fleet:
             if link := self._links.pop(node_id, None):
                 await link.close()
 
+    async def _renew_if_due(self) -> None:
+        try:
+            async with self._moving_expiry:
+                if not any(map(self._is_due, await self.nodes(max_age=self._timing.tend / 2))):
+                    return
+                # Listed afresh, since another controller may have parked them just now.
+                if due := list(filter(self._is_due, await self.nodes())):
+                    await self._cloud.renew(due, self._timing.now() + self._run.cluster.lease)
+                    await self.nodes()
+        except FastGPUError as error:
+            self._log.warning("Could not renew the nodes' lease: %s", error)
+
+    def _is_due(self, node: Node) -> bool:
+        """The lease is renewed when a quarter of it is gone."""
+        soon = self._timing.now() + 0.75 * self._run.cluster.lease
+        return node.expires is not None and node.expires < soon and not node.parked
+
     async def _link(self, node: Node) -> Link:
         async with self._connecting[node.id]:
             link = self._links.get(node.id)
             if link is None or not link.is_open:
                 if link:
                     await self._links.pop(node.id, link).close()
+                # A step may be over before the first round of tending.
+                if self._is_due(self.known.get(node.id, node)):
+                    await self._renew_if_due()
                 node = self.known.get(node.id, node)
                 link = await Link.open(node, await self._cloud.start_agent(node), self.relay.serve)
                 try:
@@ -128,4 +155,6 @@ class Fleet:
             # The cloud gives the time of creation to the minute.
             silent = max(silent, self._timing.now() - (node.created or 0) - 60)
         if silent > (self._timing.boot if booting else self._timing.unreachable):
-            raise NodeLostError(node.id, f"{error}, for {silent:.0f} s now") if self._gives_up else error
+            hint = " (if no node ever answers, check allowed_cidrs and the security group)" if booting else ""
+            lost = NodeLostError(node.id, f"{error}, for {silent:.0f} s now{hint}")
+            raise lost if self._gives_up else error

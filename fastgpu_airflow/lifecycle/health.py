@@ -13,9 +13,15 @@ async def check(session: Session, nodes: list[Node]) -> None:
     """Wait for the nodes to boot. Raises NodeLostError for one that is unfit."""
     if session.healthy.issuperset(node.id for node in nodes):
         return
-    reports = await together(_booted(session, node) for node in nodes)
-    if len(nodes) > 1:
-        await _check_peers(session, nodes, reports)
+    # Twice, because a node that reboots soon after its first answer misses its peers' calls.
+    failures = await _failed_connections(session, nodes) and await _failed_connections(session, nodes)
+    if failures:
+        # Counted across replacements: of two nodes, the one that fails with a new partner too is to blame.
+        session.peer_failures.update(node.id for node in failures)
+        worst = max(failures, key=lambda node: session.peer_failures[node.id])
+        raise NodeLostError(
+            worst.id, f"{worst} at {worst.address} and its peers cannot reach each other; check the firewall"
+        )
     session.healthy.update(node.id for node in nodes)
 
 
@@ -41,26 +47,16 @@ async def _booted(session: Session, node: Node) -> Json:
     return report
 
 
-async def _check_peers(session: Session, nodes: list[Node], reports: list[Json]) -> None:
-    """Each node tries both of its neighbours, so one that is cut off stands out with the most failures."""
-    known = session.fleet.known
-    peers = [
-        (known.get(n.id, n).address, report["probe_port"]) for n, report in zip(nodes, reports, strict=True)
-    ]
-    pairs = [(rank, [(rank - 1) % len(nodes), (rank + 1) % len(nodes)]) for rank in range(len(nodes))]
-    answers = await together(
-        session.fleet.ask(nodes[r], "reach", peers=[peers[o] for o in to]) for r, to in pairs
-    )
-    failures = [
-        end
-        for (rank, others), answer in zip(pairs, answers, strict=True)
-        for other, reached in zip(others, answer["reached"], strict=True)
-        if not reached
-        for end in (other, rank)
-    ]
-    if failures:
-        worst = max(failures, key=failures.count)
-        message = (
-            f"{nodes[worst]} at {peers[worst][0]} and its peers cannot reach each other; check the firewall"
-        )
-        raise NodeLostError(nodes[worst].id, message)
+async def _failed_connections(session: Session, nodes: list[Node]) -> list[Node]:
+    """Both ends of each. A node tries both its neighbours, so one that is cut off is named most often."""
+    reports = await together(_booted(session, node) for node in nodes)
+    nodes = [session.fleet.known.get(node.id, node) for node in nodes]
+
+    async def try_neighbours(rank: int) -> list[Node]:
+        others = sorted({(rank - 1) % len(nodes), (rank + 1) % len(nodes)} - {rank})
+        peers = [(nodes[other].address, reports[other]["probe_port"]) for other in others]
+        answer = await session.fleet.ask(nodes[rank], "reach", peers=peers)
+        missed = [other for other, reached in zip(others, answer["reached"], strict=True) if not reached]
+        return [nodes[end] for other in missed for end in (other, rank)]
+
+    return [node for ends in await together(map(try_neighbours, range(len(nodes)))) for node in ends]

@@ -16,6 +16,10 @@ from fastgpu_airflow.specs.run import Run
 FORMAT = 1
 
 
+class UnreadableError(ConfigError):
+    """A journal or manifest that this version did not write."""
+
+
 @dataclass
 class Attempt:
     number: int
@@ -103,6 +107,11 @@ class Journal:
         return next((attempt for attempt in self.attempts if attempt.outcome is None), None)
 
     @property
+    def is_saved(self) -> bool:
+        """Whether no node can hold anything that the store lacks. One that was given up on may."""
+        return all(attempt.saved and not attempt.unfit for attempt in self.attempts[-1:])
+
+    @property
     def faults(self) -> int:
         return sum(bool(attempt.outcome and attempt.outcome.is_fault) for attempt in self._this_generation())
 
@@ -126,6 +135,10 @@ class Journal:
             if rental.end is None and node_id not in listed:
                 rental.end = min(now, rental.expires or now)
 
+    def strangers(self, nodes: Sequence[Node]) -> list[Node]:
+        """Those that hold results from before this journal began. A host that is down has no address."""
+        return [node for node in nodes if node.holds_results and node.address and node.id not in self.rentals]
+
     def decide(self, outcome: Outcome, message: str) -> None:
         if self.outcome is None:
             self.outcome, self.message = outcome, message
@@ -139,9 +152,9 @@ def readable(data: bytes, what: str) -> Json:
         fields = json.loads(data)
         version = fields["format"]
     except (ValueError, KeyError, TypeError):
-        raise ConfigError(f"output: it holds a {what} that FastGPU did not write") from None
+        raise UnreadableError(f"output: it holds a {what} that FastGPU did not write") from None
     if version != FORMAT:
-        raise ConfigError(f"output: its {what} has format {version}; upgrade fastgpu_airflow to read it")
+        raise UnreadableError(f"output: its {what} has format {version}; upgrade fastgpu_airflow to read it")
     return dict(fields)
 
 

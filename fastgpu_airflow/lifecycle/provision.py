@@ -64,9 +64,13 @@ async def provision(session: Session) -> None:
 
 async def _assemble(session: Session, unfit: set[str]) -> list[Node]:
     journal = await open_journal(session)
-    if journal and session.cloud.rents:
-        unfit.update(node_id for attempt in journal.attempts for node_id in attempt.unfit)
+    if journal:
+        await _take_stock(session, journal, unfit)
+    elif session.cloud.rents and any(node.holds_results for node in await session.fleet.nodes()):
+        # Only a step that knows the output can tell whether these may be deleted.
+        return await session.awake_nodes()
     kept = await _weed(session, unfit)
+    await session.fleet.shorten_lease(kept)
     if len(kept) < session.run.cluster.size:
         try:
             await _create(session, kept, token=ascii((session.run.generation, sorted(unfit))))
@@ -88,6 +92,20 @@ async def _assemble(session: Session, unfit: set[str]) -> list[Node]:
 
     await session.record_if_possible(note)
     return kept
+
+
+async def _take_stock(session: Session, journal: Journal, unfit: set[str]) -> None:
+    """Deal with what earlier steps have left behind."""
+    if leftovers := await session.leftovers():
+        await session.delete(leftovers)
+    if not session.cloud.rents:
+        return
+    unfit.update(node_id for attempt in journal.attempts for node_id in attempt.unfit)
+    if journal.open_creates and len(session.fleet.known) < session.run.cluster.size:
+        # A step was killed inside a create call, whose nodes may not be listed yet.
+        async for _ in ticks(session.timing.settle, session.timing.poll):
+            if len(await session.fleet.nodes()) >= session.run.cluster.size:
+                break
 
 
 async def _weed(session: Session, unfit: set[str]) -> list[Node]:
@@ -126,9 +144,11 @@ async def _first_in_stock(session: Session, offers: list[Offer], ranks: list[int
         except (NoCapacityError, QuotaError) as error:
             session.log.info("%s: %s", _describe(offer), error)
             refusals.append(error)
-    if refusals and all(isinstance(error, QuotaError) for error in refusals):
-        raise refusals[0]
-    raise NoCapacityError(f"No stock for {len(ranks)} node(s) in any of {len(offers)} offer(s)")
+    over_quota = [error for error in refusals if isinstance(error, QuotaError)]
+    if over_quota and over_quota == refusals:
+        raise over_quota[0]
+    aside = f", but for those over the quota ({over_quota[0]})" if over_quota else ""
+    raise NoCapacityError(f"No stock for {len(ranks)} node(s) in any of {len(offers)} offer(s){aside}")
 
 
 async def _create_and_await_listing(session: Session, offer: Offer, ranks: list[int], token: str) -> None:

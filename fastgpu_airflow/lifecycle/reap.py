@@ -1,10 +1,11 @@
 """Winding up runs that ended without their release step."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from fastgpu_airflow.agent import layout
-from fastgpu_airflow.lifecycle.journal import Journal
+from fastgpu_airflow.lifecycle.journal import Journal, UnreadableError
 from fastgpu_airflow.lifecycle.release import release
 from fastgpu_airflow.lifecycle.session import Controller
 from fastgpu_airflow.specs.errors import FastGPUError, TransientError
@@ -27,17 +28,28 @@ async def reap(
     Clusters are found by their tags. Runs whose nodes have expired are found below `outputs`, where they
     left parts that are billed until they are committed.
     """
-    runs = {run.name: run for run in await _rented(controller, deployment)} if rented else {}
-    for location in outputs:
-        store = await open_store(location, controller.access, Vantage.ELSEWHERE, controller.timing)
-        runs |= {run.name: run for run in await asyncio.to_thread(_uncommitted, store, location)}
+    runs: dict[str, Run] = {}
     reaped, failures = [], []
-    for run in runs.values():
+
+    @contextmanager
+    def carrying_on(what: str) -> Iterator[None]:
+        """One store or run in trouble must not leave the other clusters running."""
         try:
+            yield
+        except FastGPUError as error:
+            failures.append(f"{what}: {error}")
+
+    if rented:
+        with carrying_on("listing clusters"):
+            runs |= {run.name: run for run in await _rented(controller, deployment)}
+    for location in outputs:
+        with carrying_on(location):
+            store = await open_store(location, controller.access, Vantage.ELSEWHERE, controller.timing)
+            runs |= {run.name: run for run in await asyncio.to_thread(_uncommitted, store, location)}
+    for run in runs.values():
+        with carrying_on(run.name):
             if run.origin.deployment == deployment and await _reap_one(controller, run, has_ended, dry_run):
                 reaped.append(run.name)
-        except FastGPUError as error:
-            failures.append(f"{run.name}: {error}")
     if failures:
         raise TransientError("\n".join(failures))
     return reaped
@@ -75,5 +87,8 @@ async def _rented(controller: Controller, deployment: str) -> list[Run]:
 
 def _uncommitted(store: Store, location: str) -> list[Run]:
     journals = [found.key for found in store.list() if f"/{found.key}".endswith(f"/{layout.JOURNAL}")]
-    runs = (recorded_run(store, location, key.removesuffix(layout.JOURNAL)) for key in journals)
+    runs = []
+    for key in journals:
+        with suppress(UnreadableError):
+            runs.append(recorded_run(store, location, key.removesuffix(layout.JOURNAL)))
     return [run for run in runs if run]

@@ -1,6 +1,9 @@
 """Winding a run up: stop the job, save what it made, give the nodes back, commit."""
 
 import asyncio
+import shlex
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
@@ -18,13 +21,12 @@ from fastgpu_airflow.waiting import ticks
 
 async def conclude(session: Session) -> Journal | None:
     """Make the outcome final, with everything in the store. None if there is no open run here."""
+    await session.leftovers()
     if await asyncio.to_thread(session.records.journal) is None:
-        committed = await asyncio.to_thread(session.records.manifest)
-        if not committed and any(node.holds_results for node in await session.fleet.nodes()):
-            raise ResultsAtRiskError(f"{session.run.output} has no record of this run")
+        await asyncio.to_thread(session.records.manifest)  # Raises if it is another run's.
         return None
     journal = await session.record(lambda journal: setattr(journal, "closing", True))
-    if journal.attempts and not journal.attempts[-1].saved:
+    if _may_hold_more(journal, session.fleet.known):
         journal = await archive.make_way(session)
         journal = await Watch(session, journal, journal.attempts[-1]).cut_short()
     last = journal.attempts[-1] if journal.attempts else None
@@ -59,67 +61,84 @@ async def give_back(session: Session, journal: Journal | None) -> None:
 
 async def release(session: Session) -> Json | None:
     """Returns the manifest, if there is one. Nodes whose results cannot be saved are parked instead."""
+    async with AsyncExitStack() as sessions:
+        if session.run.output is None:
+            async with _keeping_results(session):
+                if described := await _description(session):
+                    await session.fleet.disconnect()
+                    session = await sessions.enter_async_context(session.controller.session(described))
+        try:
+            async with _keeping_results(session):
+                journal = await conclude(session) if session.run.output else None
+        except OutputTakenError:
+            return None
+        await give_back(session, journal)
+        return await _commit(session) if session.run.output else None
+
+
+def _may_hold_more(journal: Journal, listed: Collection[str]) -> bool:
+    """A node that the watch gave up on gets one more chance, since no restart will redo its work."""
+    last = journal.attempts[-1:]
+    return any(not attempt.saved or any(node_id in listed for node_id in attempt.unfit) for attempt in last)
+
+
+async def _commit(session: Session) -> Json | None:
     try:
-        if session.run.output is None and (described := await _description(session)):
-            async with session.controller.session(described) as informed:
-                return await release(informed)
-        journal = await conclude(session) if session.run.output else None
-    except OutputTakenError:
-        await give_back(session, None)
-        return None
+        return await commit(session)
     except FastGPUError as error:
-        await _keep_results(session, error)
-        raise
-    await give_back(session, journal)
-    return await commit(session) if session.run.output else None
+        raise type(error)(
+            f"The results are in the store, but could not be committed: {error}. {_remedy(session)}",
+            error.code,
+        ) from None
 
 
 async def _description(session: Session) -> Run | None:
-    """Agents know the whole run, so its name is enough to release it."""
-    if not any(node.holds_results for node in await session.fleet.nodes()):
-        return None
-    holders = [node for node in await session.awake_nodes() if node.holds_results]
-    silent = None
-    for node in holders:
+    """Agents know the whole run, so its name is enough to release it. None if no job ever started."""
+    trouble: FastGPUError = ResultsAtRiskError("no node knows where its results belong")
+    for node in await session.awake_nodes():
         try:
-            await session.fleet.ask(node, "status")
+            if node.holds_results:
+                await session.fleet.ask(node, "status")
         except NodeLostError as error:
-            silent = error if node.id in session.fleet.known else silent
+            trouble = error
         if session.fleet.described:
             return Run.parse({**session.fleet.described, "conn_id": session.run.conn_id})
-    if silent:
-        raise silent
+    if any(node.holds_results for node in await session.fleet.nodes()):
+        raise trouble
     return None
 
 
-async def _keep_results(session: Session, cause: FastGPUError) -> None:
-    if isinstance(cause, ResultsAtRiskError) and cause.code == "parked":
-        return
-    nodes = await session.fleet.nodes()
-    holders = [node for node in nodes if node.holds_results]
-    await session.fleet.disconnect()
-    if others := [node for node in nodes if not node.holds_results]:
-        await session.delete(others)
-    if holders:
-        await _park(session, holders)
-        days = session.run.cluster.keep_unsaved / 86400
-        kept = (
-            f"stopped, and keep their disks for {days:g} day(s)"
-            if session.cloud.rents
-            else "left as they are"
-        )
+@asynccontextmanager
+async def _keeping_results(session: Session) -> AsyncIterator[None]:
+    """Whatever goes wrong inside, even a bug, no node runs on and none that has results is deleted."""
+    try:
+        yield
+    except Exception as cause:
+        nodes = await session.fleet.nodes()
+        holders = [node for node in nodes if node.holds_results]
+        if not holders:
+            await give_back(session, None)
+            raise
+        fate = await _park(session, holders)
+        with suppress(FastGPUError):  # Their lease ends them, and the next release tries again.
+            await session.delete([node for node in nodes if not node.holds_results])
         raise ResultsAtRiskError(
             f"The results could not be saved: {cause}. "
-            f"{len(holders)} node(s) hold the only copy; they were {kept}. "
-            f"Fix the cause, then clear this task or run `fastgpu rescue {session.run.output or 'OUTPUT'}`.",
-            "parked",
-        )
+            f"{len(holders)} node(s) may hold the only copy; {fate}. {_remedy(session)}"
+        ) from cause
 
 
-async def _park(session: Session, holders: list[Node]) -> None:
-    if running := [node for node in holders if not node.parked]:
-        try:
-            await session.cloud.park(running, session.timing.now() + session.run.cluster.keep_unsaved)
-        except FastGPUError:
-            if session.cloud.rents:
-                raise
+async def _park(session: Session, holders: list[Node]) -> str:
+    try:
+        await session.fleet.park(holders)
+    except FastGPUError as error:
+        risk = ", so they may still be billed or expire early" if session.cloud.rents else ""
+        return f"stopping them failed too ({error}){risk}"
+    if not session.cloud.rents:
+        return "their processes were ended and their folders kept"
+    return f"they were stopped, and keep their disks for {session.run.cluster.keep_unsaved / 86400:g} day(s)"
+
+
+def _remedy(session: Session) -> str:
+    output = shlex.quote(session.run.output or "OUTPUT")
+    return f"Fix the cause, then release again or run `fastgpu rescue {output}`."

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from fastgpu_airflow.clouds.base import Cloud, Node
 from fastgpu_airflow.lifecycle.fleet import Fleet
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.records import Records
-from fastgpu_airflow.specs.errors import ConfigError, FastGPUError
+from fastgpu_airflow.specs.errors import ConfigError, FastGPUError, ResultsAtRiskError
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.stores import open_store
@@ -62,6 +63,8 @@ class Session:
         self.acknowledged: dict[str, int] = {}
         #: Nodes that have passed their health check in this process.
         self.healthy: set[str] = set()
+        #: How many failed connections between nodes each has been an end of.
+        self.peer_failures: Counter[str] = Counter()
         #: Part of each create token. A process that takes over from a killed one repeats its tokens.
         self.create_calls = itertools.count()
 
@@ -96,6 +99,20 @@ class Session:
             nodes = await self.fleet.nodes()
         return nodes
 
+    async def leftovers(self) -> list[Node]:
+        """Nodes from a run of this name that is committed. Raises if nodes hold what no record tells of."""
+        nodes = await self.fleet.nodes()
+        if not any(node.holds_results for node in nodes):
+            return []
+        journal = await asyncio.to_thread(self.records.journal)
+        strangers = journal.strangers(nodes) if journal else [node for node in nodes if node.holds_results]
+        if strangers and not await asyncio.to_thread(self.records.manifest):
+            raise ResultsAtRiskError(
+                f"{self.run.output} has no record of the job that ran on {strangers[0]}. Put that output "
+                "back, or delete the nodes by hand once you have what you need from them"
+            )
+        return strangers
+
     async def delete(self, nodes: list[Node]) -> None:
         await self.fleet.disconnect(nodes)
         await self.cloud.delete(nodes)
@@ -107,4 +124,4 @@ class Session:
             try:
                 await self.fleet.tend()
             except FastGPUError as error:
-                self.log.warning("Could not renew the nodes' lease: %s", error)
+                self.log.warning("Could not bring the agents up to date: %s", error)

@@ -40,6 +40,10 @@ class Cluster(Spec):
         return self.nodes or (len(self.hosts) if self.cloud == "ssh" else 1)
 
     @property
+    def is_rented(self) -> bool:
+        return self.cloud not in ("ssh", "local")
+
+    @property
     def gpu_request(self) -> tuple[str, int] | None:
         match = _GPUS.fullmatch(self.gpus or "")
         return (match[1], int(match[2] or 1)) if match else None

@@ -33,9 +33,6 @@ class ResultsAtRiskError(TransientError):
 class NoCapacityError(TransientError):
     """The cloud has none of the requested machines just now."""
 
-    #: For how many seconds the run wants this tried again.
-    patience = 0.0
-
 
 class QuotaError(PermanentError):
     """The account may not have more of these machines; another type or zone may still work."""

@@ -3,6 +3,7 @@
 import os
 import re
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -34,6 +35,8 @@ def _reference(text: str) -> str:
 def _script(text: str) -> str:
     if not text.strip():
         raise ValueError("is blank")
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
     return text.replace("\r\n", "\n")
 
 
@@ -42,7 +45,24 @@ def _lines(value: object) -> object:
     return "\n".join(value) if is_lines else value  # type: ignore[arg-type]
 
 
-Location = Annotated[str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
+def _location(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    # Such a slip would otherwise name a local folder, and the results would never reach the bucket.
+    if slip := re.match(r"(oss|s3|gs|https?)(:(?!//)|//)", text, re.IGNORECASE):
+        raise ValueError(f"a URL starts with {slip[1].lower()}://")
+    try:
+        urlsplit(text)
+    except ValueError:
+        raise ValueError("is not a valid URL") from None
+    return text
+
+
+Location = Annotated[
+    str,
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+    AfterValidator(_location),
+]
 _Name = Annotated[str, AfterValidator(_variable_name)]
 _Script = Annotated[str, AfterValidator(_script)]
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
@@ -51,28 +53,32 @@ class Run(Spec):
 
     def redacted(self) -> Self:
         """A copy that is fit to store: URLs lose their passwords and signatures."""
-        return self.model_copy(update={"inputs": {name: redact(url) for name, url in self.inputs.items()}})
+        return self._with_locations(redact)
 
     def relative_to(self, folder: Path) -> Self:
         """A copy in which every local path is absolute."""
 
-        def absolute(location: str | None) -> str | None:
-            if location is None or "://" in location or SECRET_REFERENCE.fullmatch(location):
+        def absolute(location: str) -> str:
+            if "://" in location or SECRET_REFERENCE.fullmatch(location):
                 return location
-            return str((folder / Path(location).expanduser()).resolve())
+            return str((folder / os.path.expanduser(location)).resolve())  # noqa: PTH111 - Path's may raise
 
-        return self.model_copy(
-            update={
-                "inputs": {name: absolute(location) for name, location in self.inputs.items()},
-                "job": self.job and self.job.model_copy(update={"code": absolute(self.job.code)}),
-                "output": absolute(self.output),
-            }
-        )
+        return self._with_locations(absolute)
 
     def require_job(self) -> Job:
         if self.job is None:
             raise ConfigError("job: this step needs one; pass it here or to an earlier step")
         return self.job
+
+    def _with_locations(self, change: Callable[[str], str]) -> Self:
+        job = self.job
+        return self.model_copy(
+            update={
+                "inputs": {name: change(location) for name, location in self.inputs.items()},
+                "job": job and job.model_copy(update={"code": job.code and change(job.code)}),
+                "output": self.output and change(self.output),
+            }
+        )
 
 
 def cluster_name(label: str, *identity: object) -> str:

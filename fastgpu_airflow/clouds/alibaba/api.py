@@ -16,12 +16,17 @@ from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.waiting import retry_options
 
 
+class _UnknownHostError(TransientError):
+    """More likely a misspelt region than an outage, so it is reported without the usual retries."""
+
+
 class Api:
     """One product's API. Each SDK takes half a second to import, so that waits for the first call."""
 
     def __init__(self, package: str, endpoint: str | None, account: AlibabaAccount, timing: Timing) -> None:
         self._package, self._endpoint, self._account, self._timing = package, endpoint, account, timing
         self._client: Any = None
+        self._has_answered = False
 
     @classmethod
     def ecs(cls, account: AlibabaAccount, timing: Timing) -> "Api":
@@ -44,7 +49,7 @@ class Api:
                 raise
 
         options = retry_options(self._timing)
-        options["retry"] &= tenacity.retry_if_not_exception_type(NoCapacityError)
+        options["retry"] &= tenacity.retry_if_not_exception_type((NoCapacityError, _UnknownHostError))
         return await tenacity.AsyncRetrying(**options)(once)
 
     async def pages(self, action: str, path: str, **parameters: Any) -> AsyncIterator[dict[str, Any]]:
@@ -74,12 +79,19 @@ class Api:
             ) from None
         except TeaException as error:
             if not error.code:  # Its text would quote the request, user data included.
-                raise TransientError(f"{action} got no valid answer from {self._client._endpoint}") from None
+                raise self._silence(action, error) from None
             said = (error.data or {}).get("Message") or ""
             raise classify(action, error.code, getattr(error, "status_code", None) or 400, said) from None
         if body is None or not body.request_id:
             raise TransientError(f"{action} got an answer of the wrong shape")
+        self._has_answered = True
         return dict(body.to_map())
+
+    def _silence(self, action: str, error: Exception) -> TransientError:
+        host = self._client._endpoint
+        if "Failed to resolve" in str(error) and not self._has_answered:
+            return _UnknownHostError(f"the host {host} was not found; check the region and the endpoints")
+        return TransientError(f"{action} got no valid answer from {host}")
 
     def _method(self, action: str) -> Callable[[Any], Any]:
         if self._client is None:

@@ -1,6 +1,5 @@
 """What can be rented: types, zones, prices and images."""
 
-import json
 import re
 from typing import Any
 
@@ -34,7 +33,10 @@ class Catalogue:
         ]
         if not ranked:
             names = ", ".join(kind["InstanceTypeId"] for kind in types)
-            raise ConfigError(f"cluster: {self._region} does not sell {names} in {', '.join(zones)}")
+            raise ConfigError(
+                f"cluster: {names} with the system_disk_category {self._cluster.system_disk_category} "
+                f"is not sold in {', '.join(zones)}"
+            )
         return [row[-1] for row in sorted(ranked, key=lambda row: row[:-1])]
 
     async def image(self, instance_type: str) -> str:
@@ -70,16 +72,15 @@ class Catalogue:
         # Super computing clusters need an HPC cluster to join.
         types = [kind async for kind in listing if not kind["InstanceTypeId"].startswith("ecs.scc")]
         # Whole words: an A10 is not an A100, nor is a slice of one ("A10*1/4") an A10.
-        word = re.compile(rf"\b{re.escape(model)}\b(?![*/])", re.IGNORECASE)
+        word = re.compile(rf"\b{re.escape(model)}\b(?!\s*[*/])", re.IGNORECASE)
         matching = [kind for kind in types if word.search(kind.get("GPUSpec", ""))]
         if not matching:
             models = sorted({kind.get("GPUSpec", "").removeprefix("NVIDIA ") for kind in types})
             raise ConfigError(f"cluster.gpus: ECS has no {model}; it has {', '.join(models)}")
         counts = sorted({kind["GPUAmount"] for kind in matching})
         if count not in counts:
-            raise ConfigError(
-                f"cluster.gpus: a node has {json.dumps(counts)[1:-1]} {model} GPUs, not {count}"
-            )
+            sizes = ", ".join(map(str, counts))
+            raise ConfigError(f"cluster.gpus: a node has {sizes} {model} GPUs, not {count}")
         return [kind for kind in matching if kind["GPUAmount"] == count]
 
     async def _zones(self, reachable: set[str] | None) -> list[str]:
@@ -119,7 +120,7 @@ class Catalogue:
         try:
             reply = await self._ecs.call(
                 "DescribePrice",
-                tolerate=r"InvalidInstanceType.*|PriceNotFound",
+                tolerate=r"InvalidInstanceType.*|InvalidSystemDiskCategory.*|PriceNotFound",
                 ResourceType="instance",
                 InstanceType=instance_type,
                 ZoneId=zone,

@@ -16,7 +16,13 @@ from fastgpu_airflow.clouds.alibaba.network import Network
 from fastgpu_airflow.clouds.alibaba.permissions import missing_permissions
 from fastgpu_airflow.clouds.base import Node, Offer, Process
 from fastgpu_airflow.clouds.keys import ClusterKeys
-from fastgpu_airflow.specs.errors import TransientError, UnreachableError
+from fastgpu_airflow.specs.errors import (
+    FastGPUError,
+    NoCapacityError,
+    PermanentError,
+    TransientError,
+    UnreachableError,
+)
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.waiting import ticks, together
@@ -69,7 +75,7 @@ class AlibabaCloud:
             "HostNames": [f"{name}-{rank}" for rank in ranks],
             "SystemDisk": {"Category": cluster.system_disk_category, "Size": str(cluster.system_disk_gib)},
             "InternetChargeType": "PayByTraffic",
-            "InternetMaxBandwidthOut": 100 if self._account.allowed_cidrs else 0,
+            "InternetMaxBandwidthOut": 100 if self._account.uses_internet else 0,
             "HttpTokens": "required",
             "UserData": base64.b64encode((await self._cluster_keys()).user_data().encode()).decode(),
             "Tag": tag_list(instances.tags_for(self._run, offer)),
@@ -82,7 +88,7 @@ class AlibabaCloud:
     async def start_agent(self, node: Node) -> Process:
         instance = self._instances.get(node.id, {})
         public = (
-            rows(instance, "PublicIpAddress.IpAddress") if self._account.allowed_cidrs else [node.address]
+            rows(instance, "PublicIpAddress.IpAddress") if self._account.uses_internet else [node.address]
         )
         if instance.get("Status") != "Running" or not any(public):
             raise UnreachableError(f"{node} is {instance.get('Status', 'gone').lower()}")
@@ -105,8 +111,10 @@ class AlibabaCloud:
             )
 
     async def park(self, nodes: Sequence[Node], expires: float) -> None:
-        await self.renew(nodes, expires)
-        await self._drive(nodes, "StopInstances", "Running", "Stopped", StoppedMode="StopCharging")
+        try:
+            await self.renew(nodes, expires)
+        finally:
+            await self._drive(nodes, "StopInstances", "Running", "Stopped", StoppedMode="StopCharging")
 
     async def wake(self, nodes: Sequence[Node]) -> None:
         await self._drive(nodes, "StartInstances", "Stopped", "Running")
@@ -124,27 +132,35 @@ class AlibabaCloud:
     async def _drive(
         self, nodes: Sequence[Node], action: str, start: str | None, goal: str | None, **parameters: Any
     ) -> None:
-        """Ask until each node has the status `goal` or is gone. One stale id can fail a whole batch."""
+        """Ask until each node has the status `goal` or is gone. One that refuses holds up no other."""
         ids, asked = {node.id for node in nodes}, set[str]()
+        refusals: dict[str, FastGPUError] = {}
+        reason = ""
+
+        async def ask(batch: list[str]) -> None:
+            nonlocal reason
+            try:
+                if await self._ecs.call(action, tolerate=f"{_GONE}|{_BUSY}", InstanceId=batch, **parameters):
+                    asked.update(batch)
+            except (PermanentError, NoCapacityError) as error:
+                refusals.update({batch[0]: error} if len(batch) == 1 else {})
+            except TransientError as error:
+                reason = f": {error}"
+
         async for _ in ticks(self._timing.delete, self._timing.poll):
             await self.nodes()
-            status = {
-                i: row["Status"] for i, row in self._instances.items() if i in ids and row["Status"] != goal
-            }
-            if not status:
-                return
-            ready = [i for i in status if i not in asked and start in (None, status[i])]
-            if ready and await self._ecs.call(
-                action, tolerate=f"{_GONE}|{_BUSY}", InstanceId=ready, **parameters
-            ):
-                asked.update(ready)
-            elif len(ready) > 1:
-                for one in ready:
-                    if await self._ecs.call(
-                        action, tolerate=f"{_GONE}|{_BUSY}", InstanceId=[one], **parameters
-                    ):
-                        asked.add(one)
-        raise TransientError(f"{action} has not taken effect on {', '.join(sorted(status))}")
+            status = {i: row["Status"] for i, row in self._instances.items() if i in ids - refusals.keys()}
+            if not (pending := [i for i in status if status[i] != goal]):
+                break
+            ready = [i for i in pending if i not in asked and start in (None, status[i])]
+            if len(ready) > 1:
+                await ask(ready)
+            # A single stale or locked instance fails a whole batch.
+            await together(ask([i]) for i in ready if i not in asked)
+        else:
+            raise TransientError(f"{action} has not taken effect on {', '.join(sorted(pending))}{reason}")
+        for refusal in refusals.values():
+            raise refusal
 
     async def _cluster_keys(self) -> ClusterKeys:
         if self._keys is None:

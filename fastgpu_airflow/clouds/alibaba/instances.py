@@ -41,7 +41,7 @@ async def clusters(account: AlibabaAccount, deployment: str, timing: Timing) -> 
     runs = {}
     for instance in await tagged(Api.ecs(account, timing), {DEPLOYMENT: deployment}):
         tags = tags_of(instance)
-        with suppress(ValueError, KeyError):
+        with suppress(ValueError):
             dag_id, run_id = json.loads(
                 unquote("".join(tags[key] for key in sorted(tags) if key.startswith(_ORIGIN)))
             )
@@ -56,7 +56,14 @@ async def tagged(ecs: Api, tags: dict[str, str]) -> list[dict[str, Any]]:
     if not found:
         # Without the permission the list is empty too. Only a dry run says so.
         await ecs.call("DescribeInstances", DryRun=True, tolerate="DryRunOperation")
-    return found
+    return list(filter(_is_ours, found))
+
+
+def _is_ours(instance: dict[str, Any]) -> bool:
+    """Tags alone prove little, since people copy them from one instance to another."""
+    tags = tags_of(instance)
+    cluster, _, rank = instance.get("HostName", "").rpartition("-")
+    return cluster == tags.get(CLUSTER) and rank.isdecimal() and _OFFER in tags
 
 
 def to_node(instance: dict[str, Any]) -> Node:

@@ -29,10 +29,10 @@ class Network:
         """The zones that nodes can be put in, or None for any."""
         if self._account.vswitch_ids:
             return set(await self._own_vswitches())
-        if not self._account.allowed_cidrs:
+        if not self._account.uses_internet:
             raise ConfigError(
-                "SSH could not reach the nodes: set allowed_cidrs to the public addresses of your workers, "
-                "or vswitch_ids to a network that they can reach"
+                "SSH could not reach the nodes: set allowed_cidrs (FASTGPU_ALLOWED_CIDRS) to the public "
+                "addresses that you connect from, or vswitch_ids (FASTGPU_VSWITCH_IDS) to a network in reach"
             )
         return None
 
@@ -116,7 +116,7 @@ class Network:
     ) -> dict[str, Any]:
         """Runs that start together send the same token, and all settle on the oldest match."""
         asked = False
-        async for _ in ticks(self._timing.retry, self._timing.poll):
+        async for _ in ticks(self._timing.boot, self._timing.poll):
             found = sorted(
                 await find(), key=lambda row: (row["CreationTime"], row.get("SecurityGroupId", row["VpcId"]))
             )

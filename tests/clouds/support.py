@@ -1,0 +1,76 @@
+"""What the tests of renting and releasing share."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from unittest.mock import AsyncMock
+
+from fastgpu_airflow.clouds.local import home_folder
+from fastgpu_airflow.lifecycle import health
+from tests.harness import GPU_TYPE, Harness, eventually
+
+
+def without_machines(folder, api_emulator, monkeypatch):
+    """A harness whose instances exist only in the API, and so skip their health check."""
+    monkeypatch.setattr(health, "check", AsyncMock())
+    return Harness(folder, {"instance_type": GPU_TYPE}, "oss://demo/run/", api_emulator)
+
+
+def name_only(run):
+    """All that a release is told in a hand-made chain, or by the reaper."""
+    return run.model_copy(update={"output": None, "job": None})
+
+
+async def cancel(task):
+    task.cancel()
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+async def kill_inside_create(harness, run):
+    """Provision until the cloud has accepted the create call, and die before it replies."""
+    accepted, dead = threading.Event(), threading.Event()
+    harness.emulator.faults.after("RunInstances", lambda _: (accepted.set(), dead.wait(60)))
+    provisioning = asyncio.create_task(harness.step("provision", run))
+    await eventually(accepted.is_set)
+    await cancel(provisioning)
+    dead.set()
+
+
+async def nodes_of(harness, run):
+    async with harness.controller.session(run) as session:
+        return await session.fleet.nodes()
+
+
+def billing(emulator):
+    return [(instance.state, instance.stopped_mode) for instance in emulator.instances]
+
+
+def seconds_left(emulator):
+    return [instance.auto_release_at - emulator.clock.now() for instance in emulator.instances]
+
+
+async def unsaved_result(harness, break_store, *, nodes=1, hosts=(), **fields):
+    """A run whose job wrote `model-<rank>` and succeeded, after `break_store()` had been called."""
+    run = harness.describe(
+        "until test -e go; do sleep 0.05; done; echo weights > $FASTGPU_OUTPUT_DIR/model-$FASTGPU_NODE_RANK",
+        nodes=nodes,
+        **fields,
+    )
+    await harness.step("launch", run)
+    break_store()
+    harness.set_timing(retry=0.5)
+    async with harness.controller.session(name_only(run)) as session:
+        for node, folder in zip(await session.fleet.nodes(), _node_folders(harness, hosts), strict=True):
+            (folder / "code/go").touch()
+            while not (await session.fleet.ask(node, "status"))["ending"]:
+                await asyncio.sleep(0.05)
+    return run
+
+
+def _node_folders(harness, hosts):
+    if harness.cluster.get("cloud") == "local":
+        return sorted(home_folder().glob("test-run-*"))
+    if harness.cluster.get("cloud") == "ssh":
+        return [folder for host in hosts for folder in host.home_path.glob(".fastgpu-*")]
+    return [instance.root_path / "root/fastgpu" for instance in harness.emulator.instances]
