@@ -35,10 +35,6 @@ class Fuse:
         except asyncio.CancelledError:
             raise Killed from None
 
-    def blow(self):
-        self._left = 0
-        self._cancel()
-
     def _pass_moment(self):
         with self._lock:
             if self._left is not None:

@@ -22,7 +22,6 @@ from tests.chaos.witness import JOB, STEPS, Witness, part
 from tests.harness import GPU_TYPE, Harness
 
 _RETRIES = 6
-_KILL_CHANCE = 0.3
 _TIMING = {"poll": 0.04, "retry": 1.5, "settle": 1, "scan": 0.1, "quiet": 0.15, "blame": 0.3, "tend": 0.3}
 #: How the DAG run goes, and how often.
 _PLOTS = {"plain": 6, "marked failed": 1, "cleared": 1, "repeated": 1, "reaped": 1, "expired": 1}
@@ -40,6 +39,10 @@ class Report:
 
 
 class Scenario:
+    kill_chance = 0.3
+    #: A repeat that never got as far as launching leaves the first result in place.
+    is_earlier_result = False
+
     def __init__(self, seed, light=True):
         self.seed, self.light, self.random = seed, light, random.Random(seed)
         self.plot = self.random.choices(list(_PLOTS), list(_PLOTS.values()))[0]
@@ -51,7 +54,7 @@ class Scenario:
             self.pending.append((self.random.choice(triggers), fault))
         self.struck, self.timers, self.doomed, self.violations = [], [], set(), []
         self.moments, self.kills, self.may_fail = 0, 0, self.plot in ("marked failed", "reaped", "expired")
-        self._striking = threading.RLock()
+        self._striking = threading.Lock()
 
     def play(self):
         with ExitStack() as stack:
@@ -135,7 +138,7 @@ class Scenario:
     def _retry(self, work, kills=True):
         retries = _RETRIES
         while retries:
-            moments = self.random.randint(1, 50) if kills and self.random.random() < _KILL_CHANCE else None
+            moments = self.random.randint(1, 50) if kills and self.random.random() < self.kill_chance else None
             try:
                 self.fuse.run(work(), moments)
                 return True
@@ -214,8 +217,6 @@ class Scenario:
             self.violations.append(f"needless failure: the outcome is {outcome}")
         return outcome
 
-    is_earlier_result = False
-
     def _set_up(self, stack):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="chaos-")))
         delays = Delays(*(self.random.choice([0, 0.02, 0.1]) for _ in dataclasses.fields(Delays)))
@@ -246,12 +247,14 @@ class Scenario:
     def _count_moment(self):
         with self._striking:
             self.moments += 1
-            self._strike("moment", self.moments)
+            moment = self.moments
+        self._strike("moment", moment)
 
     def _strike(self, *trigger):
         with self._striking:
-            for due in [each for each in self.pending if each[0] == trigger]:
-                self.pending.remove(due)
-                self.struck.append(due[1].__name__)
-                self.harness.lines.append(f"!!! {due[1].__name__}")
-                due[1](self)
+            due = [fault for when, fault in self.pending if when == trigger]
+            self.pending = [each for each in self.pending if each[0] != trigger]
+        for fault in due:
+            self.struck.append(fault.__name__)
+            self.harness.lines.append(f"!!! {fault.__name__}")
+            fault(self)

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint chaos bench system-packages
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/mnist/demo.py
+
+# The scheduler tests share one Airflow, so they get one process. The others mostly wait, so they get several.
+test: $(INSTALLED) system-packages
+	$(BIN)/pytest -q -n 4 --ignore tests/scheduler
+	$(BIN)/pytest -q tests/scheduler
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: $(INSTALLED) system-packages
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/import_time.py
+	$(BIN)/python benchmarks/agent_memory.py
+
+system-packages:
+	@.ci/system-packages
+
+# uv is much the faster. PyTorch goes through pip, whose settings may point at a CPU build.
+$(INSTALLED): setup.cfg
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile uv $$(grep -o 'torch==.*' setup.cfg)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[example,test,lint]'
+	touch $@
