@@ -11,7 +11,6 @@ from fastgpu_airflow.lifecycle import manifest as manifests
 from fastgpu_airflow.lifecycle import provision as provisioning
 from fastgpu_airflow.lifecycle import stage as staging
 from fastgpu_airflow.lifecycle.commit import commit
-from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.prepare import prepare as prepare
 from fastgpu_airflow.lifecycle.provision import RunOverError
 from fastgpu_airflow.lifecycle.release import conclude, give_back

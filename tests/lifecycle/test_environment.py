@@ -190,7 +190,8 @@ async def test_a_secret_reaches_the_job_and_nothing_that_is_shown_or_stored(loca
     monkeypatch.setenv("PLANTED", secret)
     command = f"""
         echo -n $TOKEN | rev > $FASTGPU_OUTPUT_DIR/reversed
-        echo -n "split ${{TOKEN:0:9}}"; until test -e {tmp_path}/gate; do sleep 0.05; done; echo "${{TOKEN:9}}"
+        echo -n "split ${{TOKEN:0:9}}"; until test -e {tmp_path}/gate; do sleep 0.05; done
+        echo "${{TOKEN:9}}"
         set -x; test -z $TOKEN
     """
     run = local.describe(command, nodes=1, setup="echo setup has $TOKEN", secret_env={"TOKEN": "env:PLANTED"})

@@ -50,7 +50,8 @@ async def test_the_job_lasts_until_its_last_rank_has_ended(local, code, outcome)
     """kubeflow/trainer 1982"""
     command = f"""
         test $FASTGPU_NODE_RANK = 1 || exit 0
-        until test -e {local.folder}/gate; do sleep 0.05; done; echo late > $FASTGPU_OUTPUT_DIR/file; exit {code}
+        until test -e {local.folder}/gate; do sleep 0.05; done
+        echo late > $FASTGPU_OUTPUT_DIR/file; exit {code}
     """
     training = asyncio.create_task(local.whole(local.describe(command)))
     await eventually(lambda: b"succeeded" in local.stored().get("_state/indexes/0001/0.json", b""))
