@@ -43,8 +43,8 @@ def move(store: Store, folder: str) -> None:
 
 
 def _copy(store: Store, manifest: Json, folder: str) -> None:
-    kept_apart = (layout.PREVIOUS, layout.STATE, layout.MANIFEST)
-    files = [found for found in store.list() if not found.key.startswith(kept_apart)]
+    kept_apart = (layout.PREVIOUS, layout.STATE)
+    files = [f for f in store.list() if not f.key.startswith(kept_apart) and f.key != layout.MANIFEST]
     with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(lambda found: store.join(folder + found.key, [(found.key, found.size)]), files))
     write_links(store, _links(manifest), {found.key: found.key for found in files}, folder)

@@ -1,0 +1,114 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from fastgpu_airflow.agent import fetch
+from fastgpu_airflow.agent.parallel import Workers
+from fastgpu_airflow.agent.wire import AgentError
+from fastgpu_airflow.stores.base import Vantage
+from fastgpu_airflow.stores.file import PathSource
+from tests.transfers import read, write
+
+
+class Node:
+    """Fetches through a relay that notes each offset. Every call is a new agent on the same disk."""
+
+    def __init__(self, folder):
+        self.root, self.journal = folder / "node/in", folder / "journal"
+
+    def fetch(self, *items, failing_at=None):
+        offsets = []
+
+        def relay(op, args, blob):
+            if args["offset"] == failing_at:
+                raise AgentError("the link dropped")
+            offsets.append(args["offset"])
+            return {}, args["source"]["data"][args["offset"] :][: args["length"]]
+
+        folder = fetch.Folder(self.root, self.journal, Workers(), retry=0)
+        folder.begin()
+        folder.fetch(list(items), relay)
+        folder.finish()
+        return sorted(offsets)
+
+    def interrupt(self, item):
+        with pytest.raises(AgentError, match="'x': the link dropped"):
+            self.fetch(item, failing_at=8)
+
+
+@pytest.fixture
+def node(tmp_path, monkeypatch):
+    monkeypatch.setattr(fetch, "PIECE_BYTES", 4)
+    return Node(tmp_path)
+
+
+def file(data, path="x"):
+    return {
+        "path": path,
+        "version": data.hex(),
+        "sources": [{"size": len(data), "relay": True, "data": data}],
+    }
+
+
+def test_only_unfinished_pieces_are_fetched_after_an_interruption(node):
+    node.interrupt(file(b"0123456789"))
+    node.journal.write_text(node.journal.read_text() + '{"path": "cut sh')
+
+    assert node.fetch(file(b"0123456789")) == [8]
+    assert node.fetch(file(b"0123456789")) == []
+    assert read(node.root) == {"x": b"0123456789"}
+
+
+@pytest.mark.parametrize("between", [b"abcdefghij", b"abc"])
+def test_pieces_of_two_versions_are_never_joined(node, between):
+    node.interrupt(file(b"0123456789"))
+    node.fetch(file(between))
+    assert read(node.root) == {"x": between}
+
+    assert node.fetch(file(b"0123456789")) == [0, 4, 8]
+    assert read(node.root) == {"x": b"0123456789"}
+
+
+def test_a_file_that_was_changed_on_the_node_is_fetched_again(node):
+    node.fetch(file(b"one"), file(b"two", "y"))
+    write(node.root, {"x": "changed"})
+
+    assert node.fetch(file(b"one"), file(b"two", "y")) == [0]
+    assert read(node.root) == {"x": b"one", "y": b"two"}
+
+
+def test_what_the_source_no_longer_has_is_removed_and_nothing_else(node):
+    node.fetch(file(b"1", "old/a"), file(b"2", "moved/b"), {"path": "link", "link": "old/a"})
+    write(node.root, {"made-by-setup": "3"})
+
+    node.fetch(file(b"2", "new/b"), {"path": "moved", "link": "new"})
+
+    assert read(node.root) == {"new/b": b"2", "moved": Path("new"), "made-by-setup": b"3"}
+    assert not (node.root / "old").exists()
+
+
+@pytest.mark.parametrize("path", ["../x", "a/../../x", "..", "a//x", "a\0"])
+@pytest.mark.parametrize("item", [file(b"x"), file(b"0123456789"), {"link": "x"}, {"folder": True}])
+def test_no_path_leads_outside_the_folder(node, path, item):
+    with pytest.raises(AgentError, match="outside its folder"):
+        node.fetch({**item, "path": path})
+
+    assert [path.name for path in node.root.parent.rglob("*")] == ["in"]
+
+
+def test_empty_files_empty_folders_and_the_right_to_execute_arrive(node):
+    node.fetch(file(b""), {**file(b"#!/bin/sh", "run"), "executable": True}, {"path": "d", "folder": True})
+
+    assert read(node.root) == {"x": b"", "run": b"#!/bin/sh"}
+    assert [os.access(node.root / name, os.X_OK) for name in ("x", "run", "d")] == [False, True, True]
+
+
+@pytest.mark.parametrize(("content", "message"), [("longer than before", "changed"), ("", "shrank")])
+def test_a_local_file_that_changes_while_it_is_copied_is_an_error(node, tmp_path, content, message):
+    write(tmp_path, {"data/x": "before"})
+    items = list(PathSource(tmp_path / "data", Vantage.THIS_MACHINE, None).items())
+    write(tmp_path, {"data/x": content})
+
+    with pytest.raises(AgentError, match=f"'x': .*{message} while"):
+        node.fetch(*items)
