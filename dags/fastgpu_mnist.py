@@ -1,4 +1,4 @@
-"""Train a digit classifier on two nodes. The params alone decide where: on this machine, ECS or your hosts."""
+"""Train a digit classifier on two nodes. Params alone decide where: here, on ECS or on your hosts."""
 
 from pathlib import Path
 

@@ -63,7 +63,9 @@ def main() -> None:
     print("Running the DAG fastgpu_mnist on two local nodes", flush=True)
     runs = DEMO / "runs"
     earlier = set(runs.glob("*"))
-    airflow("dags", "test", "fastgpu_mnist", "--conf", json.dumps({"data": f"{DEMO}/data", "output": f"{runs}"}))
+    airflow(
+        "dags", "test", "fastgpu_mnist", "--conf", json.dumps({"data": f"{DEMO}/data", "output": f"{runs}"})
+    )
     (result,) = set(runs.glob("*")) - earlier
     report(result)
 

@@ -61,7 +61,7 @@ def _ssh_options(conn_id: str) -> dict[str, Any]:
     extra = read_connection(conn_id).extra_dejson
     hook = SSHHook(conn_id)
     passphrase = extra.get("private_key_passphrase") or extra.get("passphrase") or hook.password
-    options = {"host": hook.remote_host, "port": hook.port, "username": hook.username}
+    options: dict[str, Any] = {"host": hook.remote_host, "port": hook.port, "username": hook.username}
     options |= {"password": hook.password, "passphrase": passphrase}
     if private_key := extra.get("private_key"):
         options["client_keys"] = [asyncssh.import_private_key(private_key, passphrase)]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -75,20 +76,17 @@ class RunOperator(BaseOperator):
         self.conn_id = conn_id
         self.deferrable = deferrable
         self._starts_run = run is None
-        self._hook: FastGPUHook | None = None
         self._deadline: float | None = None
-        self._patience = self.patience
+        self._patience_on_resuming: float | None = None
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
         # Airflow finds the tasks that an argument depends on only in plain containers.
         return super().partial(**{name: _fields(value) for name, value in kwargs.items()})
 
-    @property
+    @cached_property
     def hook(self) -> FastGPUHook:
-        if self._hook is None:
-            self._hook = FastGPUHook(self._conn_id)
-        return self._hook
+        return FastGPUHook(self._conn_id)
 
     def perform(self, run: Run, context: "Context") -> Any:
         """Do the step. What it returns, if anything, goes to XCom in place of the handle."""
@@ -109,7 +107,8 @@ class RunOperator(BaseOperator):
 
     def execute_complete(self, context: "Context", event: dict[str, Any], deadline: float | None) -> Any:
         self._deadline = deadline
-        self._patience = _PATIENCE_AFTER_ERROR if event["status"] == "error" else _PATIENCE_TO_CONFIRM
+        has_failed = event["status"] == "error"
+        self._patience_on_resuming = _PATIENCE_AFTER_ERROR if has_failed else _PATIENCE_TO_CONFIRM
         return self.execute(context)
 
     def deadline(self, context: "Context") -> float | None:
@@ -118,9 +117,9 @@ class RunOperator(BaseOperator):
     def wait_for(self, step: str, run: Run, attempt: int | None = None) -> None:
         """Return once the step is done, or defer. Airflow does not time out a deferred task, so this does."""
         left = None if self._deadline is None else self._deadline - time.time()
-        limits = [limit for limit in (left, self._patience if self.deferrable else None) if limit is not None]
-        patience = min(limits, default=None)
-        self._patience = self.patience
+        on_worker = (self._patience_on_resuming or self.patience) if self.deferrable else None
+        self._patience_on_resuming = None
+        patience = min((limit for limit in (left, on_worker) if limit is not None), default=None)
         if (patience is None or patience > 0) and getattr(self.hook, step)(run, patience=patience):
             return
         if patience == left:

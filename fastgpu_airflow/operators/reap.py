@@ -1,6 +1,7 @@
 """Releasing clusters whose DAG run ended without its teardown."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,10 @@ class ReapClustersOperator(BaseOperator):
         # `dry_run` is a method of every operator.
         self.only_report = dry_run
 
+    @cached_property
+    def hook(self) -> FastGPUHook:
+        return FastGPUHook(self.conn_id)
+
     def execute(self, context: "Context") -> list[str]:
         def has_ended(run: Run) -> bool:
             if not (run.origin.dag_id and run.origin.run_id):
@@ -51,7 +56,7 @@ class ReapClustersOperator(BaseOperator):
             return state in ("success", "failed")
 
         # Templates give text unless the DAG renders them as native objects.
-        outputs = self.outputs.split() if isinstance(self.outputs, str) else self.outputs
+        outputs = [self.outputs] if isinstance(self.outputs, str) else self.outputs
         dry_run = str(self.only_report).lower() not in ("false", "0", "")
         with no_pointless_retries():
-            return FastGPUHook(self.conn_id).reap(has_ended, outputs, dry_run)
+            return self.hook.reap(has_ended, outputs, dry_run)

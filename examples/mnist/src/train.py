@@ -25,6 +25,8 @@ Digits = tuple[torch.Tensor, torch.Tensor]
 
 def join_process_group() -> torch.device:
     if not torch.cuda.is_available():
+        # Ranks may share a machine's cores, where threads would only spin waiting for each other.
+        torch.set_num_threads(1)
         dist.init_process_group("gloo")
         return torch.device("cpu")
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))

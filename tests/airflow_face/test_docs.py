@@ -1,0 +1,43 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fastgpu_airflow import Cluster, Job
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def python_in(page):
+    return "\n\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
+
+
+def test_the_tests_that_users_are_shown_pass(sandbox, tmp_path):
+    (tmp_path / "test_mine.py").write_text(python_in("testing.md"))
+
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True
+    )
+
+    assert "\n3 passed" in result.stdout, result.stdout
+    assert result.returncode == 0
+
+
+def test_the_dags_that_users_are_shown_are_valid():
+    names = {}
+    exec(python_in("operators.md"), names)
+
+    for dag in ("retrain", "sweep", "by_hand"):
+        names[dag].validate()
+
+
+@pytest.mark.parametrize(
+    ("page", "spec"), [("operators.md", Cluster), ("operators.md", Job), ("connection.md", AlibabaAccount)]
+)
+def test_every_field_is_documented(page, spec):
+    first_cells = "".join(re.findall(r"^\|[^|]*", (DOCS / page).read_text(), re.MULTILINE))
+
+    assert [field for field in spec.model_fields if f"`{field}`" not in first_cells] == []

@@ -1,0 +1,147 @@
+import pytest
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, task, task_group
+from airflow.sdk.exceptions import AirflowFailException
+from airflow.serialization.serialized_objects import DagSerialization
+
+from fastgpu_airflow import Cluster, Job, LaunchTrainingOperator, ReleaseClusterOperator, TrainingTaskGroup
+from fastgpu_airflow.specs.errors import ConfigError
+
+WORK = ["provision", "stage", "launch", "wait", "upload"]
+
+
+def group(**arguments):
+    usual = {"cluster": Cluster(gpus="A10"), "job": Job(command="go"), "output": "oss://b/o/"}
+    return TrainingTaskGroup("train", **{**usual, **arguments})
+
+
+def upstream(task):
+    return {task_id.removeprefix("train.") for task_id in task.upstream_task_ids}
+
+
+def prepared(train, context, **names):
+    """The handle that the group's first task returns."""
+    context["ti"].task = train.prepare
+    train.prepare.render_template_fields({**context, **names})
+    return train.prepare.execute(context)
+
+
+def test_the_steps_form_a_chain_and_the_release_waits_for_each():
+    with DAG("d") as dag:
+        train = group()
+
+    dag.validate()
+    for before, name in zip(["prepare", *WORK], WORK, strict=False):
+        assert upstream(getattr(train, name)) == {"prepare", before}
+    assert upstream(train.release) == {"prepare", *WORK}
+    assert [task for task in dag.tasks if task.is_setup] == [train.prepare]
+    assert (train.release.is_teardown, train.release.on_failure_fail_dagrun) == (True, True)
+
+
+def test_later_tasks_wait_for_the_committed_result():
+    with DAG("d"):
+        before, after = EmptyOperator(task_id="before"), EmptyOperator(task_id="after")
+        before >> (train := group()) >> after
+
+    assert upstream(train.prepare) == {"before"}
+    assert "upload" in upstream(after) and "release" not in upstream(after)
+    assert train.result.operator is train.upload
+
+
+@pytest.mark.parametrize("where", ["dag", "group"])
+def test_default_args_win_over_our_defaults(where):
+    mine = {"default_args": {"retries": 0, "retry_delay": 7, "deferrable": False, "conn_id": "mine"}}
+    with DAG("d", **(mine if where == "dag" else {})) as dag:
+        group(**(mine if where == "group" else {}))
+
+    found = {(t.retries, t.retry_delay.total_seconds(), t.deferrable, t.conn_id) for t in dag.tasks}
+    assert found == {(0, 7, False, "mine")}
+
+
+def test_the_groups_arguments_win_over_default_args():
+    with DAG("d", default_args={"deferrable": True, "conn_id": "warehouse"}) as dag:
+        group(deferrable=False, conn_id="gpus")
+
+    assert {(task.deferrable, task.conn_id) for task in dag.tasks} == {(False, "gpus")}
+
+
+def test_every_task_is_retried_by_default():
+    with DAG("d") as dag:
+        group()
+
+    assert [task.retries for task in dag.tasks] == [3, 3, 3, 3, 5, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("written", "rendered"),
+    [
+        ("echo ${#a[@]}\n\n", "echo ${#a[@]}\n\n"),
+        ("echo ${#a[@]} {{ run_id }} ${#b}\n", "echo ${#a[@]} monday ${#b}\n"),
+        ("{% raw %}awk '{{ print }}'{% endraw %}", "awk '{{ print }}'"),
+        ("run.sh", "run.sh"),
+    ],
+)
+@pytest.mark.parametrize("native", [False, True])
+def test_bash_survives_templating(hook, context, written, rendered, native):
+    with DAG("d", render_template_as_native_obj=native):
+        train = group(job=Job(command=written, env={"TEXT": written}))
+
+    assert prepared(train, context, run_id="monday")["job"] == {
+        "command": rendered,
+        "env": {"TEXT": rendered},
+    }
+
+
+def test_rendered_text_becomes_the_fields_type_and_is_checked(hook, context):
+    def handle(nodes):
+        with DAG("d"):
+            train = group(cluster=Cluster(gpus="A10", nodes="{{ nodes }}", spot="{{ true }}"))
+        return prepared(train, context, nodes=nodes)
+
+    assert handle(4)["cluster"] == {"gpus": "A10", "nodes": 4, "spot": True}
+    with pytest.raises(AirflowFailException, match=r"cluster\.nodes: "):
+        handle("many")
+
+
+def test_a_misspelt_field_fails_when_the_dag_is_parsed():
+    with pytest.raises(ConfigError, match="did you mean 'nodes'"):
+        Cluster(gpus="{{ params.gpus }}", nodez=2)
+
+
+def test_another_tasks_result_inside_a_spec_is_awaited_and_taken_as_it_is(hook, context):
+    with DAG("d"):
+        chosen = task(lambda: None, task_id="choose")()
+        train = group(job=Job(command="go", env={"RATE": chosen}), output=chosen)
+    context["ti"].xcom_pull.return_value = "/{{ not_a_template }}"
+
+    handle = prepared(train, context)
+
+    assert upstream(train.prepare) == {"choose"}
+    assert handle["job"]["env"]["RATE"] == handle["output"] == "/{{ not_a_template }}"
+
+
+def test_a_mapped_group_gives_each_member_its_argument(hook, context):
+    made = []
+    with DAG("d") as dag:
+
+        @task_group
+        def sweep(rate):
+            made.append(group(job=Job(command="go", env={"RATE": rate})))
+
+        sweep.expand(rate=[0.1, 0.2])
+    context["ti"].map_index = 1
+
+    assert prepared(made[0], context)["job"]["env"] == {"RATE": "0.2"}
+    assert len(DagSerialization.from_dict(DagSerialization.to_dict(dag)).tasks) == 7
+
+
+def test_mapped_operators_keep_their_defaults_and_what_their_specs_depend_on(handle):
+    with DAG("d") as dag:
+        job = Job(command=task(lambda: None, task_id="choose")())
+        launch = LaunchTrainingOperator.partial(task_id="launch", job=job).expand(run=[handle])
+        release = ReleaseClusterOperator.partial(task_id="release").expand(run=[handle])
+
+    assert upstream(launch) == {"choose"}
+    assert (release.trigger_rule, release.retries) == ("all_done", 5)
+    assert release.unmap({"run": handle}).inherited == handle
+    assert len(DagSerialization.from_dict(DagSerialization.to_dict(dag)).tasks) == 3
