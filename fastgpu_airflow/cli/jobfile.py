@@ -1,6 +1,7 @@
 """Reading the YAML file that describes a run."""
 
 import time
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def load(path: Path, deployment: str) -> Run:
         run = Run.parse({**fields, **identity, "eager": True}).relative_to(path.absolute().parent)
     except ConfigError as error:
         raise ConfigError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None
-    label = file.name or path.stem
+    label = unicodedata.normalize("NFC", file.name or path.stem)
     return run.model_copy(
         update={"name": cluster_name(label, deployment, label, str(run.output).rstrip("/"))}
     )
@@ -70,8 +71,7 @@ def _document(path: Path) -> object:
         raise ConfigError(str(error.strerror)) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
-        raise ConfigError(f"line {line}: {problem}") from None
+        raise ConfigError(f"line {line}: {_plainly(str(error.problem), data)}") from None
     except yaml.YAMLError:
         raise ConfigError("it is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, KeyError):
@@ -81,3 +81,14 @@ def _document(path: Path) -> object:
     if len(documents) != 1:
         raise ConfigError("it holds several YAML documents" if documents else "it is empty")
     return documents[0]
+
+
+def _plainly(problem: str, data: bytes) -> str:
+    """Names what an editor hides, or pasting from a web page brings along."""
+    if "'\\t'" in problem:
+        return "indent with spaces, not tabs"
+    if "'`'" in problem:
+        return "remove the Markdown backticks, or quote the value"
+    if "\N{NO-BREAK SPACE}".encode() in data:
+        return f"{problem}; the file has no-break spaces, which YAML does not take for spaces"
+    return problem

@@ -19,6 +19,7 @@ from fastgpu_airflow.stores.base import Store
 from fastgpu_airflow.waiting import ticks
 
 _AGENT_TIMING = ("retry", "grace", "last_upload", "lease_margin", "scan", "quiet", "linger")
+_MIN_ANSWER_SECONDS = 5
 
 
 class Fleet:
@@ -126,7 +127,17 @@ class Fleet:
                 self._silent_since.pop(node.id, None)
             return link
 
+    async def _require_life(self, node: Node, link: Link) -> None:
+        """A frozen agent keeps its connection open. Closing that ends the calls that wait on it."""
+        try:
+            async with asyncio.timeout(max(self._timing.unreachable, _MIN_ANSWER_SECONDS)):
+                await link.call("status", {})
+        except TimeoutError:
+            await link.close()
+            raise UnreachableError(f"the agent on {node} has not answered") from None
+
     async def _configure(self, node: Node, link: Link) -> None:
+        await self._require_life(node, link)
         grant = await asyncio.to_thread(self._store.grant) if self._store else None
         if grant:
             self.relay.allow_writing(grant)

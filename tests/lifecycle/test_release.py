@@ -1,10 +1,14 @@
 """Nodes that hold the only copy of a result are stopped, not deleted."""
 
+import dataclasses
+import os
+import signal
 from unittest.mock import Mock
 
 import pytest
 
-from fastgpu_airflow.lifecycle import release
+from fastgpu_airflow.clouds.local import home_folder
+from fastgpu_airflow.lifecycle import fleet, release
 from fastgpu_airflow.specs.errors import ConfigError, ResultsAtRiskError, TrainingFailedError
 from tests.clouds.support import billing, name_only, nodes_of, seconds_left, unsaved_result, without_machines
 from tests.harness import eventually
@@ -79,6 +83,19 @@ async def test_a_silent_node_is_parked_by_a_release_that_knows_only_the_name(ali
 
     with pytest.raises(ResultsAtRiskError, match="does not answer"):
         await alibaba.step("release", name_only(run))
+
+    assert billing(emulator) == [PARKED]
+
+
+async def test_a_node_that_shut_itself_down_is_parked_without_its_charges(alibaba, emulator):
+    run = alibaba.describe("sleep 600", nodes=1)
+    await alibaba.step("launch", run)
+    emulator.instances[0].run("(sleep 0.2; shutdown now) > /dev/null 2>&1 &")
+    await eventually(lambda: billing(emulator) == [("Stopped", "KeepCharging")])
+    alibaba.set_timing(retry=0.3)
+
+    with emulator.oss.faults.outage(), pytest.raises(ResultsAtRiskError):
+        await alibaba.step("release", run)
 
     assert billing(emulator) == [PARKED]
 
@@ -158,6 +175,22 @@ async def test_release_stops_a_running_job_saves_it_and_may_be_repeated(local):
     assert (manifest["outcome"], local.stored()["model"]) == ("cancelled", b"half\n")
     assert await local.step("release", run) == manifest
     assert await nodes_of(local, run) == []
+
+
+async def test_a_frozen_agent_does_not_hang_the_release_or_lose_its_files(local, monkeypatch):
+    run = local.describe("echo half > $FASTGPU_OUTPUT_DIR/model; touch begun; sleep 600", nodes=1)
+    await local.step("launch", run)
+    node = home_folder() / "test-run-0"
+    await eventually((node / "code/begun").exists)
+    os.kill(int((node / "agent.lock").read_text()), signal.SIGSTOP)
+
+    with monkeypatch.context() as impatient, pytest.raises(ResultsAtRiskError, match="has not answered"):
+        impatient.setattr(fleet, "_MIN_ANSWER_SECONDS", 0)
+        impatient.setattr(local, "timing", dataclasses.replace(local.timing, unreachable=0.2))
+        await local.step("release", name_only(run))
+
+    await local.step("release", run)
+    assert local.stored()["model"] == b"half\n"
 
 
 async def test_releasing_a_run_that_was_refused_its_output_leaves_that_output_alone(local):

@@ -113,6 +113,9 @@ class AlibabaCloud:
     async def park(self, nodes: Sequence[Node], expires: float) -> None:
         try:
             await self.renew(nodes, expires)
+            # One that was shut down from within is still billed, and only a stop through the API ends that.
+            billed = [n for n in nodes if self._instances.get(n.id, {}).get("StoppedMode") == "KeepCharging"]
+            await self.wake(billed)
         finally:
             await self._drive(nodes, "StopInstances", "Running", "Stopped", StoppedMode="StopCharging")
 
