@@ -27,17 +27,18 @@ class Inventory:
         claims = _Claims()
         for index_key in sorted(key for key in listing if key.startswith(layout.INDEXES)):
             if index := store.read(index_key):
-                claims.add(json.loads(index))
+                claims.add(index_key, json.loads(index))
         for key, entry in claims.files.items():
             if _is_stored(key, entry, listing):
                 inventory.files[key] = entry
             elif key in claims.vouched:
                 inventory.unconfirmed[key] = entry
+        copies = claims.paths_of_other_ranks_alone()
         for key, found in listing.items():
             if key.startswith(layout.STATE) or "version" in inventory.files.get(key, ()):
                 continue
             removed = claims.removed.get(key) in (found.version, layout.ANY_VERSION)
-            if removed or key.startswith(layout.MADE_AT_COMMIT):
+            if removed or key.startswith(layout.MADE_AT_COMMIT) or key in copies:
                 inventory.stale.append(key)
             elif key != layout.MANIFEST:  # Sent after the last index that a lost node wrote.
                 inventory.files.setdefault(key, {"size": found.size, "version": found.version})
@@ -72,8 +73,12 @@ class _Claims:
     removed: dict[str, str | None] = field(default_factory=dict)
     #: Keys from an index that a node wrote once it had saved everything.
     vouched: set[str] = field(default_factory=set)
+    #: Whether rank 0 wrote such an index, for each attempt in order.
+    rank_0_ended: dict[str, bool] = field(default_factory=dict)
 
-    def add(self, index: Json) -> None:
+    def add(self, index_key: str, index: Json) -> None:
+        attempt, _, name = index_key.rpartition("/")
+        self.rank_0_ended.setdefault(attempt, name == "0.json" and index["ending"] is not None)
         for key in index["removed"]:
             self.files.pop(key, None)
         for key, entry in index["files"].items():
@@ -84,6 +89,13 @@ class _Claims:
         self.vouched.difference_update(index["files"], index["removed"])
         if index["ending"] is not None:
             self.vouched.update(index["files"])
+
+    def paths_of_other_ranks_alone(self) -> set[str]:
+        """What lies at these can only be a copy by an interrupted commit, and must not pass for rank 0's."""
+        if not next(reversed(self.rank_0_ended.values()), False):
+            return set()
+        owners = filter(None, map(layout.output_of, (*self.files, *self.removed)))
+        return {path for rank, path in owners if rank and not layout.is_reserved(path)} - self.files.keys()
 
 
 def _is_stored(key: str, entry: Json, listing: dict[str, Stored]) -> bool:

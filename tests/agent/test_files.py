@@ -40,8 +40,12 @@ def test_every_kind_of_link_is_followed_or_kept(tmp_path):
 
     assert walked(root) == {
         **kept,
-        "a/b": 1, "a/absolute": "b", "file": 5,
-        "far/file": 5, "far/self": ".", "far/back": "../a/b",
+        "a/b": 1,
+        "a/absolute": "b",
+        "file": 5,
+        "far/file": 5,
+        "far/self": ".",
+        "far/back": "../a/b",
     }
 
 

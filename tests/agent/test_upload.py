@@ -10,7 +10,7 @@ from tests.transfers import no_relay, read, write
 
 @pytest.fixture
 def send(tmp_path, monkeypatch):
-    """Sends the file `x`, which `then` replaces once it has been looked at. Returns its entry and the puts."""
+    """Sends the file `x`, which `then` replaces after the scan. Returns its entry and the keys put."""
     monkeypatch.setattr(upload, "PART_BYTES", 4)
     uploader, puts, put = Uploader(no_relay), [], sinks.put
     uploader.grant = {"folder": str(tmp_path / "store")}

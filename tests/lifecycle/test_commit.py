@@ -5,6 +5,7 @@ import pytest
 
 from fastgpu_airflow.agent import upload
 from fastgpu_airflow.lifecycle.commit import commit
+from fastgpu_airflow.lifecycle.inventory import Inventory
 from fastgpu_airflow.specs.errors import ConfigError
 from tests.transfers import commit_files, killed_at, open_harness, result, saving_nodes
 
@@ -26,9 +27,18 @@ async def test_the_lowest_rank_keeps_a_path_and_other_bytes_are_set_aside(harnes
     )
 
     assert result(harness) == {
-        "same": b"s", "differs": b"0", "file": b"0", "folder/x": b"0", "large": LARGE,
-        "_nodes/1/differs": b"1", "_nodes/1/file/x": b"1", "_nodes/1/folder": b"1", "late": b"1",
-        "_nodes/2/large": LARGE + b"2", "_nodes/2/late": b"2", "folder/y": b"2",
+        "same": b"s",
+        "differs": b"0",
+        "file": b"0",
+        "folder/x": b"0",
+        "large": LARGE,
+        "_nodes/1/differs": b"1",
+        "_nodes/1/file/x": b"1",
+        "_nodes/1/folder": b"1",
+        "late": b"1",
+        "_nodes/2/large": LARGE + b"2",
+        "_nodes/2/late": b"2",
+        "folder/y": b"2",
     }
 
 
@@ -90,6 +100,23 @@ async def test_what_an_interrupted_commit_made_does_not_outlast_the_next(harness
         await commit(session)
 
     assert result(harness) == {"x": b"x"}
+
+
+async def test_a_run_that_goes_on_after_an_interrupted_commit_keeps_each_file_with_its_rank(harness):
+    async with harness.controller.session(harness.describe()) as session:
+        first, second = saving_nodes(session, harness.folder, 2)
+        first.end()
+        second.end({"x": "old", "deleted": "old"})
+        for path in ("x", "deleted"):
+            session.store.join(path, [(f"_nodes/1/{path}", 3)])
+        assert Inventory.take(session.store).output_items(0) == []
+        (second.output / "deleted").unlink()
+        first.end(attempt=2)
+        second.end({"x": "newer"}, attempt=2)
+
+        await commit(session)
+
+    assert result(harness) == {"x": b"newer"}
 
 
 async def test_a_result_in_a_versioned_bucket_is_not_overwritten_by_another_run(request):

@@ -47,7 +47,16 @@ async def test_a_bad_input_is_named_before_anything_is_billed(api_emulator, tmp_
     harness.write({"hollow/_SUCCESS": ""})
     (tmp_path / "empty/folder").mkdir(parents=True)
     bucket = api_emulator.bucket()
-    for key in ["marker/", "dots/../../escape", "slash//x", "clash/a", "clash/a.b", "clash/a/b", "cold/x", "denied/x"]:
+    for key in [
+        "marker/",
+        "dots/../../escape",
+        "slash//x",
+        "clash/a",
+        "clash/a.b",
+        "clash/a/b",
+        "cold/x",
+        "denied/x",
+    ]:
         bucket.put(key, b"x")
     bucket.symlink("dangling/x", "nothing")
     bucket.archive("cold/x")
