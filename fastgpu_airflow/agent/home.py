@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from . import processes
 from .files import write_atomically
 
 
@@ -44,10 +45,7 @@ class Home:
 def _boot_id() -> str:
     """A container restarts without its kernel, so the start time of the first process counts too."""
     kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    try:
-        return f"{kernel}-{Path('/proc/1/stat').read_text().rpartition(')')[2].split()[19]}"
-    except OSError:  # Other users' processes may be hidden.
-        return kernel
+    return f"{kernel}-{processes.start_time(1)}"
 
 
 def remember(file: Path, value: object) -> None:

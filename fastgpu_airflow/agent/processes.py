@@ -8,6 +8,7 @@ import signal
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Iterable
 
 #: Set to `<home>:<label>` for everything that the agent starts. Children inherit it.
 MARKER = "FASTGPU_PROCESS"
@@ -20,9 +21,7 @@ def find(mark: str, session: int | None = None) -> set[int]:
     found, parents = set(), {}
     for name in filter(str.isdigit, os.listdir(_PROC)):  # noqa: PTH208 - names are all we need
         with suppress(OSError):
-            state, parent, _, its_session = (
-                (_PROC / name / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-            )
+            state, parent, _, its_session = _status(int(name))[:4]
             # A leader that has exited shows as a zombie while its other threads still run.
             if state != b"Z" or len(os.listdir(_PROC / name / "task")) > 1:  # noqa: PTH208
                 parents[int(name)] = int(parent)
@@ -36,7 +35,8 @@ def find(mark: str, session: int | None = None) -> set[int]:
 def end(mark: str, session: int | None, grace: float) -> int:
     """Ask, then force. Returns how many processes there were."""
     alive = first = find(mark, session)
-    send(alive, signal.SIGTERM)
+    # Parents first: a script that saw its child die would exit before its own handler had run.
+    send(sorted(alive, key=lambda pid: (start_time(pid), pid)), signal.SIGTERM)
     started = time.monotonic()
     # A process stuck in a driver never dies; it must not block saving the results.
     while alive and time.monotonic() - started < grace + 10:
@@ -47,7 +47,20 @@ def end(mark: str, session: int | None, grace: float) -> int:
     return len(first)
 
 
-def send(pids: set[int], signal_number: int) -> None:
+def start_time(pid: int) -> int:
+    """In clock ticks since the kernel started; 0 for a process that is gone or hidden."""
+    try:
+        return int(_status(pid)[19])
+    except OSError:
+        return 0
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat after the name, which may itself hold anything."""
+    return (_PROC / str(pid) / "stat").read_bytes().rpartition(b")")[2].split()
+
+
+def send(pids: Iterable[int], signal_number: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, signal_number)

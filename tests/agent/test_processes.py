@@ -44,6 +44,16 @@ def test_a_process_gets_its_grace_to_tidy_up(start, tmp_path):
     assert polite.wait() == 5
 
 
+def test_a_script_is_asked_before_its_child_so_that_its_handler_runs(start, tmp_path, monkeypatch):
+    script, line = start("a", "bash", "-c", "sleep 600 & echo $!; wait")
+    asked, kill = [], os.kill
+    monkeypatch.setattr(os, "kill", lambda pid, number: (asked.append(pid), kill(pid, number)))
+
+    processes.end(f"{tmp_path}:a:", script.pid, grace=60)
+
+    assert asked == [script.pid, int(line)]
+
+
 def test_only_python_processes_are_made_to_show_their_stacks(start):
     python, _ = start(
         "a", sys.executable, "-uc", "def stuck(): print(); __import__('time').sleep(600)\nstuck()"

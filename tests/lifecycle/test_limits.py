@@ -107,4 +107,6 @@ async def test_a_node_that_is_lost_after_its_lease_was_renewed_is_billed_until_t
 
     cloud.reclaim(instance.id, notice=0)
 
-    assert (await training)["cost"]["estimate"] == pytest.approx(3 * instance.hourly_price, rel=0.03)
+    manifest = await training
+    [node] = manifest["nodes"]
+    assert manifest["cost"]["estimate"] == pytest.approx(3 * node["hourly_price"], rel=0.03)
