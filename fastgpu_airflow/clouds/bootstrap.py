@@ -30,5 +30,5 @@ def archive() -> bytes:
 
 
 def command(action: str, folder: str, rank: int, python: str = "python3") -> list[str]:
-    """Isolated mode keeps the node's own Python packages and settings away from the agent."""
-    return [python, "-I", "-S", "-c", _LOADER, str(len(archive())), action, folder, str(rank)]
+    """The node's own Python packages, settings and locale are kept away from the agent."""
+    return [python, "-I", "-S", "-X", "utf8", "-c", _LOADER, str(len(archive())), action, folder, str(rank)]
