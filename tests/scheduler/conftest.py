@@ -1,0 +1,59 @@
+"""One Airflow and one emulated cloud for the whole folder.
+
+Scenarios spend most of their time waiting for Airflow, so those marked `side_by_side` run in threads, and
+each such test then only waits for its own. They can take no fixture but the ones here.
+"""
+
+import functools
+import inspect
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+
+from fastgpu_airflow.testing import Emulator
+from tests.scheduler.dag_run import DagRun
+from tests.scheduler.deployment import Deployment
+
+_SIDE_BY_SIDE = 7
+_SCENARIOS = pytest.StashKey[dict]()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "side_by_side: a scenario that disturbs no other")
+
+
+@pytest.fixture(scope="package")
+def cloud(sandbox):
+    with Emulator() as emulator:
+        yield emulator
+
+
+@pytest.fixture(scope="package")
+def airflow(cloud, tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("airflow")) as deployment:
+        deployment.connect("fastgpu_default", {"conn_type": "fastgpu", "extra": cloud.connection_extra()})
+        yield deployment
+
+
+@pytest.fixture(scope="package")
+def trigger(airflow, cloud):
+    """`trigger(dag_id, **conf)` starts a run."""
+    return functools.partial(DagRun, airflow, cloud)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    scenarios = pyfuncitem.config.stash.setdefault(_SCENARIOS, {})
+    if not pyfuncitem.get_closest_marker("side_by_side"):
+        wait(scenarios.values())
+        return None
+    if not scenarios:
+        threads = ThreadPoolExecutor(_SIDE_BY_SIDE)
+        for item in pyfuncitem.session.items:
+            if item.get_closest_marker("side_by_side"):
+                known = pyfuncitem.funcargs | (item.callspec.params if hasattr(item, "callspec") else {})
+                arguments = {name: known[name] for name in inspect.signature(item.obj).parameters}
+                scenarios[item] = threads.submit(item.obj, **arguments)
+        threads.shutdown(wait=False)
+    scenarios[pyfuncitem].result()
+    return True

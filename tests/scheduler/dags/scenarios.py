@@ -1,0 +1,59 @@
+"""The DAGs that the scheduler tests trigger. Each run's conf gives the cluster and the job."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG, task_group
+
+import fastgpu_airflow as fastgpu
+
+CLUSTER, JOB, OUTPUT = "{{ dag_run.conf.cluster }}", "{{ dag_run.conf.job }}", "oss://demo/runs/{{ run_id }}/"
+
+
+def dag(dag_id, **options):
+    return DAG(dag_id, render_template_as_native_obj=True, default_args={"retry_delay": 1}, **options)
+
+
+def group(**options):
+    return fastgpu.TrainingTaskGroup("train", **{"cluster": CLUSTER, "job": JOB, "output": OUTPUT, **options})
+
+
+with dag("group"):
+    group(inputs="{{ dag_run.conf.get('inputs', {}) }}")
+
+with dag("blocking"):
+    group(deferrable=False)
+
+with dag("run_timeout", dagrun_timeout=timedelta(hours=1)):
+    group()
+
+with dag("task_timeout"):
+    group().wait.execution_timeout = timedelta(seconds=45)
+
+with dag("impatient"):
+    steps = group()
+    steps.provision.patience = steps.stage.patience = 0
+
+with dag("mapped"):
+
+    @task_group
+    def sweep(rate):
+        job = fastgpu.Job(command="{{ dag_run.conf.job.command }}", env={"RATE": rate})
+        group(job=job, output=OUTPUT + "{{ ti.map_index }}/")
+
+    sweep.expand(rate=[0.1, 0.2])
+
+with dag("by_hand"):
+    provision = fastgpu.ProvisionClusterOperator(task_id="train.provision", cluster=CLUSTER)
+    stage = fastgpu.StageDatasetOperator(task_id="train.stage", run=provision.output)
+    launch = fastgpu.LaunchTrainingOperator(task_id="train.launch", run=stage.output, job=JOB, output=OUTPUT)
+    wait = fastgpu.TrainingCompletionSensor(task_id="train.wait", run=launch.output)
+    upload = fastgpu.UploadArtifactsOperator(task_id="train.upload", run=wait.output)
+    fastgpu.ReleaseClusterOperator(task_id="train.release", run=upload.output)
+
+with dag("no_release"):
+    fastgpu.ProvisionClusterOperator(task_id="train.provision", cluster=CLUSTER)
+
+with dag("other_deployment"):
+    origin = {"deployment": "other", "dag_id": "other_deployment", "run_id": "id-{{ run_id }}"}
+    handle = {"name": "other", "origin": origin}
+    fastgpu.ProvisionClusterOperator(task_id="train.provision", run=handle, cluster=CLUSTER)
