@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -16,15 +18,15 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _isolated(loopback_only, monkeypatch, tmp_path_factory):
-    from fastgpu_airflow.agent import main, processes
+    from fastgpu_airflow.clouds import bootstrap
 
     home = tmp_path_factory.mktemp("fastgpu-home").resolve()
     monkeypatch.setenv("FASTGPU_HOME", str(home))
     yield
-    # A failed test may leave local nodes behind. Their agents exit once their folders are gone.
-    for node in home.glob("*/agent.lock"):
-        processes.end(f"{node.parent}:", None, grace=0)
-        main.erase(node.parent)
+    # A failed test may leave local nodes behind.
+    for lock in home.glob("*/agent.lock"):
+        erase = bootstrap.command("erase", str(lock.parent), 0, sys.executable)
+        subprocess.run(erase, input=bootstrap.archive(), check=True)
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ class _Snapshot(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, home: Home, rank: int, uploader: Uploader, save_output: Callable[[int], None] = lambda _: None) -> None:
+    def __init__(self, home: Home, rank: int, uploader: Uploader, save_output: Callable[[int], None]) -> None:
         self._home, self._rank, self._uploader = home, rank, uploader
         self._save_output = save_output
         self._entries: dict[Found, Json] = {}

@@ -32,7 +32,7 @@ def main(action: str, folder: str, rank: str) -> None:
         os.chdir(root)
         _halt(root)
         if action == "erase":
-            erase(root)
+            _erase(root)
 
 
 def _connect(home: Home, rank: int) -> socket.socket:
@@ -114,7 +114,7 @@ def _halt(root: Path) -> None:
         processes.end(f"{root}:", None, grace=2)
 
 
-def erase(root: Path) -> None:
+def _erase(root: Path) -> None:
     # Tools such as Go's leave folders that not even their owner may write to.
     for folder, children, _ in os.walk(root):
         for child in children:
