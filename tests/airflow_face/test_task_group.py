@@ -145,3 +145,12 @@ def test_mapped_operators_keep_their_defaults_and_what_their_specs_depend_on(han
     assert (release.trigger_rule, release.retries) == ("all_done", 5)
     assert release.unmap({"run": handle}).inherited == handle
     assert len(DagSerialization.from_dict(DagSerialization.to_dict(dag)).tasks) == 3
+
+
+def test_an_operator_can_be_expanded_over_specs(hook, context, handle):
+    with DAG("d") as dag:
+        jobs = [Job(command="first"), Job(command="second")]
+        launch = LaunchTrainingOperator.partial(task_id="launch", run=handle).expand(job=jobs)
+
+    assert launch.unmap({"job": jobs[1]}).execute(context)["job"] == {"command": "second"}
+    assert DagSerialization.from_dict(DagSerialization.to_dict(dag)).task_ids == ["launch"]

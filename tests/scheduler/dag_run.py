@@ -112,14 +112,11 @@ class DagRun:
         )
 
     def until_deferred(self, attempt=1, nodes=1):
+        """Until the triggerer itself is watching that attempt."""
         self.until_running(attempt, nodes)
-        self.until(
-            lambda: self._select(
-                "trigger_id from task_instance",
-                "and state = 'deferred' and trigger_id in"
-                " (select id from trigger where triggerer_id is not null)",
-            )
-        )
+        self.until_state("wait", "deferred")
+        pattern = f"attempt={self.task('wait')['try_number']}.log.trigger.*"
+        self.until(lambda: any(path.stat().st_size for path in self._log_files(pattern, "wait")))
 
     def open_gate(self, name="go"):
         for node in self.nodes:

@@ -21,6 +21,7 @@ def test_clearing_steps_under_way_keeps_the_nodes_and_runs_the_job_once(cloud, t
     run.open_gate()
 
     assert run.ending() == "success"
+    assert "1 node(s) ready" in run.trigger_log()
     assert run.attempts() == ["succeeded"]
     assert (len(run.history), run.leaks()) == (1, [])
 
