@@ -18,7 +18,10 @@ class Access(Protocol):
     async def secret(self, reference: str) -> str:
         """The value behind `var:KEY`, `conn:ID.FIELD` or `env:NAME`."""
 
-    async def cluster_secret(self, name: str) -> str:
-        """A random text that is the same for every controller of this cluster, until it is forgotten."""
+    async def cluster_secret(self, name: str) -> str | None:
+        """What a controller of this cluster has kept, until it is forgotten."""
+
+    async def keep_cluster_secret(self, name: str, secret: str) -> bool:
+        """False if this process has nowhere to keep it."""
 
     async def forget_cluster_secret(self, name: str) -> None: ...

@@ -46,8 +46,12 @@ class CommandAccess:
             raise ConfigError(f"{reference} is not set")
         return os.environ[name]
 
-    async def cluster_secret(self, name: str) -> str:
-        return _lasting_random(_own_file(f"{name}.secret"), 32)
+    async def cluster_secret(self, name: str) -> str | None:
+        file = _own_file(f"{name}.secret")
+        return str(file.readlink()) if file.is_symlink() else None
+
+    async def keep_cluster_secret(self, name: str, secret: str) -> bool:
+        return _keep_first(_own_file(f"{name}.secret"), secret) == secret
 
     async def forget_cluster_secret(self, name: str) -> None:
         _own_file(f"{name}.secret").unlink(missing_ok=True)
@@ -59,7 +63,7 @@ def has_account() -> bool:
 
 def deployment() -> str:
     """Marks the clusters that this user started from this machine."""
-    return "command-" + _lasting_random(_own_file("deployment"), 6)
+    return "command-" + _keep_first(_own_file("deployment"), secrets.token_hex(6))
 
 
 @contextmanager
@@ -84,10 +88,10 @@ def _own_file(name: str) -> Path:
     return folder / name
 
 
-def _lasting_random(file: Path, size: int) -> str:
+def _keep_first(file: Path, text: str) -> str:
     """A link's target is written in one step, so commands that start together agree on it."""
     with suppress(FileExistsError):
-        file.symlink_to(secrets.token_hex(size))
+        file.symlink_to(text)
     return str(file.readlink())
 
 

@@ -22,9 +22,13 @@ sync ssh_host_ecdsa_key ssh_host_ecdsa_key.pub .
 if test -s /run/sshd.pid; then kill -HUP "$(cat /run/sshd.pid)"; fi"""
 
 
+def derive_secret(account_secret: str, cluster: str) -> str:
+    return hmac.digest(account_secret.encode(), f"fastgpu ssh keys for {cluster}".encode(), "sha256").hex()
+
+
 class ClusterKeys:
-    def __init__(self, secret: str, cluster: str) -> None:
-        self._seed = hmac.digest(secret.encode(), f"fastgpu ssh keys for {cluster}".encode(), "sha256")
+    def __init__(self, secret: str) -> None:
+        self._seed = secret.encode()
         self._login = asyncssh.import_private_key(self._pem("login"))
 
     def user_data(self) -> str:

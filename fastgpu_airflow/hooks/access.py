@@ -6,7 +6,6 @@ if they are cancelled, and cannot be shared by the event loops of successive ste
 
 import asyncio
 import os
-import secrets
 from typing import Any
 
 import asyncssh
@@ -38,13 +37,17 @@ class AirflowAccess:
     async def secret(self, reference: str) -> str:
         return await asyncio.to_thread(_secret, reference)
 
-    async def cluster_secret(self, name: str) -> str:
-        def get_or_make(key: str) -> str:
-            if Variable.get(key, None) is None:
-                Variable.set(key, secrets.token_hex(32), "SSH keys of a cluster; removed when it is released")
-            return str(Variable.get(key))
+    async def cluster_secret(self, name: str) -> str | None:
+        secret: str | None = await asyncio.to_thread(Variable.get, _secret_variable(name), None)
+        return secret
 
-        return await asyncio.to_thread(get_or_make, _secret_variable(name))
+    async def keep_cluster_secret(self, name: str, secret: str) -> bool:
+        description = "SSH keys of a cluster; removed when it is released"
+        try:
+            await asyncio.to_thread(Variable.set, _secret_variable(name), secret, description)
+        except ImportError:  # How Airflow says that variables can be set only from within a task.
+            return False
+        return True
 
     async def forget_cluster_secret(self, name: str) -> None:
         def delete(key: str) -> None:

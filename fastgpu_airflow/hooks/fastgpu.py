@@ -8,11 +8,14 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from airflow.sdk import Variable, conf
 
 from fastgpu_airflow.hooks.base import AccountHook
+from fastgpu_airflow.hooks.ecs import EcsHook
+from fastgpu_airflow.hooks.oss import OssHook
 from fastgpu_airflow.specs.errors import TransientError
 from fastgpu_airflow.specs.run import DEFAULT_CONN_ID, Run
 
@@ -32,6 +35,14 @@ class FastGPUHook(AccountHook):
     def __init__(self, conn_id: str = DEFAULT_CONN_ID) -> None:
         super().__init__(conn_id)
         self._running: set[asyncio.Task[Any]] = set()
+
+    @cached_property
+    def ecs(self) -> EcsHook:
+        return EcsHook(self.conn_id)
+
+    @cached_property
+    def oss(self) -> OssHook:
+        return OssHook(self.conn_id)
 
     def deployment(self) -> str:
         """What tells this Airflow's clusters from those of another in the same account."""

@@ -107,6 +107,10 @@ class Emulator:
         """Return a temporary key that ECS, VPC and OSS accept for so many seconds on the clock."""
         return self._keyring.issue_temporary(lifetime)
 
+    def rotate_key(self) -> AccessKey:
+        """Revoke the account's access key, and return its successor."""
+        return self._keyring.rotate()
+
     def bucket(self, name: str = "demo") -> Bucket:
         return self.oss.bucket(name)
 

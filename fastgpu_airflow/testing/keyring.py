@@ -20,8 +20,18 @@ class AccessKey:
 class Keyring:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self.account_key = AccessKey(f"EMULATED{secrets.token_hex(8)}", secrets.token_hex(15))
-        self._keys = {self.account_key.access_key_id: self.account_key}
+        self._keys: dict[str, AccessKey] = {}
+        self.account_key = self._issue_lasting()
+
+    def rotate(self) -> AccessKey:
+        del self._keys[self.account_key.access_key_id]
+        self.account_key = self._issue_lasting()
+        return self.account_key
+
+    def _issue_lasting(self) -> AccessKey:
+        key = AccessKey(f"EMULATED{secrets.token_hex(8)}", secrets.token_hex(15))
+        self._keys[key.access_key_id] = key
+        return key
 
     def issue_temporary(self, lifetime: float) -> AccessKey:
         key = AccessKey(

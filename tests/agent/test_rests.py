@@ -12,7 +12,9 @@ class Folder:
 
     def __init__(self, path):
         self.path, self.open, self.now = path, set(), 0.0
-        self.finder = RestFinder(path, 2, lambda: {(path / name).stat().st_ino for name in self.open}, self.now)
+        self.finder = RestFinder(
+            path, 2, lambda: {(path / name).stat().st_ino for name in self.open}, self.now
+        )
 
     def write(self, name, data=b"x"):
         (self.path / name).write_bytes(data)

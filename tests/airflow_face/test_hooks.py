@@ -80,7 +80,7 @@ def test_the_ecs_hook_calls_any_action(api_emulator):
 def test_the_oss_hook_uploads_and_reads(api_emulator, tmp_path):
     (tmp_path / "model").write_bytes(b"weights")
 
-    OssHook().upload(tmp_path / "model", "oss://demo/a b/model")
+    FastGPUHook().oss.upload(tmp_path / "model", "oss://demo/a b/model")
 
     assert api_emulator.bucket().get("a b/model") == OssHook().read("oss://demo/a b/model") == b"weights"
     with pytest.raises(ConfigError, match="NoSuchKey"):

@@ -138,7 +138,9 @@ class Scenario:
     def _retry(self, work, kills=True):
         retries = _RETRIES
         while retries:
-            moments = self.random.randint(1, 50) if kills and self.random.random() < self.kill_chance else None
+            moments = (
+                self.random.randint(1, 50) if kills and self.random.random() < self.kill_chance else None
+            )
             try:
                 self.fuse.run(work(), moments)
                 return True

@@ -67,6 +67,26 @@ async def test_a_job_on_a_local_node_sees_no_account_key(local, api_emulator):
     assert os.environ["ALIYUN_ACCESS_KEY_SECRET"].encode() not in local.stored()["environment"]
 
 
+async def test_the_access_key_may_be_rotated_during_a_run(alibaba, emulator, monkeypatch):
+    run = alibaba.describe(nodes=1)
+    await alibaba.step("launch", run)
+    key = emulator.rotate_key()
+    monkeypatch.setenv("ALIYUN_ACCESS_KEY_ID", key.access_key_id)
+    monkeypatch.setenv("ALIYUN_ACCESS_KEY_SECRET", key.access_key_secret)
+
+    assert (await alibaba.whole(run))["outcome"] == "succeeded"
+    assert len(emulator.history) == 1
+
+
+async def test_another_machine_with_the_same_access_key_can_release(alibaba, emulator, monkeypatch, tmp_path):
+    run = alibaba.describe("echo going; sleep 600", nodes=1)
+    await alibaba.step("launch", run)
+    monkeypatch.setenv("FASTGPU_HOME", str(tmp_path / "elsewhere"))
+
+    assert (await alibaba.step("release", run))["outcome"] == "cancelled"
+    assert emulator.leaks() == []
+
+
 async def test_a_temporary_key_may_change_between_steps(alibaba, emulator, monkeypatch):
     run = alibaba.describe(nodes=1)
     for step in ("provision", "train", "release"):

@@ -45,7 +45,9 @@ async def until_whole(harness, run, path):
 
 async def until_published(harness, rank, rests):
     key = f"_state/ledgers/0001/{rank}.json"
-    await eventually(lambda: sum(not row["empty"] for row in json.loads(harness.stored().get(key, "[]"))) >= rests)
+    await eventually(
+        lambda: sum(not row["empty"] for row in json.loads(harness.stored().get(key, "[]"))) >= rests
+    )
 
 
 STEP_10 = ["./step-10", "./step-10/rank0 ten", "./step-10/rank1 ten"]
@@ -136,7 +138,9 @@ async def test_output_written_before_a_checkpoint_is_never_lost_behind_it(alibab
 
 
 async def test_a_checkpoint_saved_on_notice_counts_although_the_job_exits_at_once(alibaba):
-    script = 'echo waiting; until [ -e "$FASTGPU_NOTICE_FILE" ]; do sleep 0.05; done; echo last > rank$r; exit 1'
+    script = (
+        'echo waiting; until [ -e "$FASTGPU_NOTICE_FILE" ]; do sleep 0.05; done; echo last > rank$r; exit 1'
+    )
     run = alibaba.describe(PRELUDE + script, cluster={"spot": True})
     training = asyncio.create_task(alibaba.whole(run))
     await alibaba.until_logged("waiting", times=2)
@@ -152,7 +156,11 @@ async def test_only_the_newest_few_are_kept(local):
     training = asyncio.create_task(local.whole(run))
 
     def versions():
-        return {data for key, data in local.stored().items() if key.startswith("_state/snapshots/") and len(data) == 2}
+        return {
+            data
+            for key, data in local.stored().items()
+            if key.startswith("_state/snapshots/") and len(data) == 2
+        }
 
     for step, kept in ((1, {b"1\n"}), (2, {b"1\n", b"2\n"}), (3, {b"2\n", b"3\n"}), (4, {b"3\n", b"4\n"})):
         await until_published(local, 0, rests=step)

@@ -31,7 +31,9 @@ dist.destroy_process_group()
 
 async def reclaim_after_checkpoint(harness, attempt, rank, notice):
     def has_checkpoint():
-        return "_state/run.json" in harness.stored() and attempt in [cut.attempt for cut in harness.journal().cuts]
+        return "_state/run.json" in harness.stored() and attempt in [
+            cut.attempt for cut in harness.journal().cuts
+        ]
 
     await eventually(has_checkpoint, 200)
     doomed = next(each for each in harness.emulator.instances if each.host_name.endswith(f"-{rank}"))
@@ -62,7 +64,9 @@ async def test_mnist_reclaimed_twice_ends_with_the_weights_of_an_undisturbed_run
 
 async def test_a_distributed_checkpoint_loads_on_a_new_node_without_a_shared_disk(alibaba):
     alibaba.write({"src/train.py": SHARDED})
-    training = asyncio.create_task(alibaba.whole(alibaba.describe("train.py", launcher="torchrun", code="src")))
+    training = asyncio.create_task(
+        alibaba.whole(alibaba.describe("train.py", launcher="torchrun", code="src"))
+    )
     await reclaim_after_checkpoint(alibaba, attempt=1, rank=0, notice=0)
 
     assert (await training)["outcome"] == "succeeded"

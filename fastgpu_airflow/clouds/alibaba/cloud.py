@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,9 @@ from fastgpu_airflow.clouds.alibaba.catalogue import Catalogue, spot_strategy
 from fastgpu_airflow.clouds.alibaba.network import Network
 from fastgpu_airflow.clouds.alibaba.permissions import missing_permissions
 from fastgpu_airflow.clouds.base import Node, Offer, Process
-from fastgpu_airflow.clouds.keys import ClusterKeys
+from fastgpu_airflow.clouds.keys import ClusterKeys, derive_secret
 from fastgpu_airflow.specs.errors import (
+    ConfigError,
     FastGPUError,
     NoCapacityError,
     PermanentError,
@@ -77,7 +79,7 @@ class AlibabaCloud:
             "InternetChargeType": "PayByTraffic",
             "InternetMaxBandwidthOut": 100 if self._account.uses_internet else 0,
             "HttpTokens": "required",
-            "UserData": base64.b64encode((await self._cluster_keys()).user_data().encode()).decode(),
+            "UserData": base64.b64encode((await self._cluster_keys(keep=True)).user_data().encode()).decode(),
             "Tag": tag_list(instances.tags_for(self._run, offer)),
         }
         # The service refuses a token that comes back with other parameters, so the token depends on them.
@@ -126,8 +128,7 @@ class AlibabaCloud:
         await self._drive(nodes, "DeleteInstances", None, None, Force=True)
 
     async def forget(self) -> None:
-        if not self._account.lasting_secret:
-            await self._access.forget_cluster_secret(self._run.name)
+        await self._access.forget_cluster_secret(self._run.name)
 
     async def close(self) -> None:
         """Each agent's connection closes with its process."""
@@ -165,11 +166,22 @@ class AlibabaCloud:
         for refusal in refusals.values():
             raise refusal
 
-    async def _cluster_keys(self) -> ClusterKeys:
-        if self._keys is None:
-            secret = self._account.lasting_secret or await self._access.cluster_secret(self._run.name)
-            self._keys = ClusterKeys(secret, self._run.name)
+    async def _cluster_keys(self, keep: bool = False) -> ClusterKeys:
+        if self._keys is None or keep:
+            secret = await self._access.cluster_secret(self._run.name)
+            self._keys = ClusterKeys(secret or await self._make_secret(keep))
         return self._keys
+
+    async def _make_secret(self, keep: bool) -> str:
+        """Kept, so that the access key may be rotated; derived, so that a rescue works from anywhere."""
+        name, lasting = self._run.name, self._account.lasting_secret
+        secret = derive_secret(lasting, name) if lasting else secrets.token_hex(32)
+        kept = keep and await self._access.keep_cluster_secret(name, secret)
+        if not (kept or lasting):
+            raise ConfigError(
+                f"with a temporary key, only the Airflow or machine that runs {name} can log in"
+            )
+        return secret
 
 
 def _spot_notice(metadata_url: str) -> Json:
