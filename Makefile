@@ -36,4 +36,5 @@ $(INSTALLED): setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile uv $$(grep -o 'torch==.*' setup.cfg)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[example,test,lint]'
+	$(BIN)/python -m compileall -q fastgpu_airflow
 	touch $@

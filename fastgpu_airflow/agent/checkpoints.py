@@ -5,7 +5,6 @@ A node cannot know whether the others have finished their share. A controller wo
 
 from __future__ import annotations
 
-import os
 import shutil
 import threading
 import time
@@ -16,14 +15,16 @@ from typing import Callable, NamedTuple
 
 from . import layout, processes
 from .attempt import Attempt
-from .files import Found, describe, walk
+from .files import Found, describe, make_room, walk
 from .home import Home, recall, remember
-from .rests import Rest, RestFinder, State
+from .pins import Pins, pin_of
+from .rests import LOG, Rest, RestFinder, State
 from .upload import Outgoing, Uploader
 from .wire import AgentError, Json
 
 _FOREVER = 1e12
 _BACKLOG = 4
+_LARGE_BYTES = 256 << 20
 _LEDGER_LENGTH = 2000
 _MAX_HEARTBEAT_PAUSE = 120
 
@@ -48,9 +49,8 @@ class Checkpoints:
         self._foreign: dict[Found, Json] = {}
         self._backlog: deque[_Snapshot] = deque()
         self._ledger: deque[_Snapshot] = deque(maxlen=_LEDGER_LENGTH)
-        self._inodes: dict[str, Found] = {}
-        self._rewrites_in_place = False
-        self._serial = 0
+        self._pins = Pins(home)
+        self._attempt = self._serial = 0
         self._heartbeat_pause = 0.0
         self._earlier: list[Json] = []
         self._published: list[Json] = []
@@ -69,6 +69,10 @@ class Checkpoints:
             digest = known.get(file, {}).get("sha256")
             if digest and digest == wanted.get(file.path, {}).get("sha256"):
                 kept.add(file.path)
+            elif LOG.search(file.path) and file.size and file not in self._foreign:
+                # It goes back to how the checkpoint has it, but its end may tell what went wrong.
+                aside = f"checkpoint-folder/attempt-{self._attempt}-node{self._rank}/{file.path}"
+                (self._home.checkpoints / file.path).replace(make_room(self._home.logs, aside))
         _remove_all_but(self._home.checkpoints, "", kept)
         return kept
 
@@ -79,7 +83,10 @@ class Checkpoints:
 
     def open_ledger(self, attempt: int) -> None:
         """Carry on with the rows that were published before the agent was restarted, if any."""
+        self._attempt = attempt
         self._ledger.clear()
+        self._backlog.clear()
+        shutil.rmtree(self._pins.root, ignore_errors=True)
         self._earlier = self._published = recall(self._home.state / f"ledger-{attempt}.json", [])
 
     def watch(self, attempt: Attempt, timing: Json) -> None:
@@ -99,6 +106,7 @@ class Checkpoints:
                 rest = finder.observe(state, attempt.now()) if attempt.is_sound() else None
                 if rest:
                     self._pin(rest)
+                self._pins.yield_space()
             settled = finder.current is not None and finder.current.needed == timing["quiet"]
             time.sleep(max(timing["scan"] / (2 if settled else 10), 10 * (time.monotonic() - began)))
 
@@ -133,44 +141,33 @@ class Checkpoints:
     def _number(self, rest: Rest) -> _Snapshot:
         # Milliseconds, so that the numbers still rise after the agent has been restarted.
         self._serial = max(self._serial + 1, time.time_ns() // 1_000_000)
-        return _Snapshot(self._serial, rest, self._home.state / f"pinned-{self._serial}")
+        return _Snapshot(self._serial, rest, self._pins.root / str(self._serial))
 
     def _pin(self, rest: Rest) -> None:
         snapshot = self._number(rest)
-        for number, file in enumerate(rest.state.values()):
-            earlier = self._inodes.get(file.path, file)
-            self._rewrites_in_place |= earlier != file and earlier.inode == file.inode
-            if file not in self._entries and file.link is None:
-                snapshot.pinned.mkdir(exist_ok=True)
-                self._pin_file(file, snapshot.pinned / str(number))
-        self._inodes = rest.state
+        self._pins.take(snapshot.pinned, rest, self._entries)
         self._backlog.append(snapshot)
-        while len(self._backlog) > _BACKLOG:
+        # Small ones queue, so that all nodes send the same. Large ones would only delay the newest.
+        while len(self._backlog) > (_BACKLOG if self._pins.newest_bytes < _LARGE_BYTES else 1):
             shutil.rmtree(self._backlog.popleft().pinned, ignore_errors=True)
         self.wake.set()
 
-    def _pin_file(self, file: Found, pin: Path) -> None:
-        """A hard link is free, but only a copy survives an overwrite. Without a pin, the upload races."""
-        source = self._home.checkpoints / file.path
-        with suppress(OSError):
-            if self._rewrites_in_place and shutil.disk_usage(pin.parent).free > 4 * file.size:
-                shutil.copyfile(source, pin)
-                os.utime(pin, ns=(source.stat().st_mtime_ns,) * 2)
-            else:
-                os.link(source.resolve(), pin)
-
     def _send(self, attempt: int, snapshot: _Snapshot) -> bool:
         folder = layout.snapshot_folder(attempt, self._rank, snapshot.serial)
-        state, outgoing = snapshot.rest.state, []
-        for number, file in enumerate(state.values()):
-            pin = snapshot.pinned / str(number)
+        state, outgoing = {**snapshot.rest.state, **snapshot.rest.records}, []
+        for file in state.values():
+            pin = pin_of(snapshot.pinned, file)
             if file not in self._entries:
                 source = pin if pin.exists() else self._home.checkpoints / file.path
                 outgoing.append(Outgoing(file, source, None, folder))
         self._uploader.send(outgoing, self._sent)
         complete = all(file in self._entries for file in state.values())
         if complete:
-            files = {path: self._entries[file] for path, file in state.items()}
+            records = snapshot.rest.records
+            files = {
+                path: {**self._entries[file], "record": path in records or bool(LOG.search(path))}
+                for path, file in state.items()
+            }
             if files:
                 self._uploader.put_json(layout.snapshot_key(attempt, self._rank, snapshot.serial), files)
             self._entries = {file: self._entries[file] for file in state.values()}

@@ -57,7 +57,8 @@ class Follower:
         now = time.monotonic()
         self._allowance = min(_BURST_LINES, self._allowance + (now - self._refilled) * _LINES_PER_SECOND)
         self._refilled = now
-        logs = sorted(self._home.logs.rglob("*.log")) if finished or self._allowance >= _TAIL_LINES else []
+        streams = (log for pattern in ("*.log", "attempt-*/*.log") for log in self._home.logs.glob(pattern))
+        logs = sorted(streams) if finished or self._allowance >= _TAIL_LINES else []
         lines = [[log.stem, line] for log in logs for line in self._new_lines(log, finished)]
         self._batch = {"number": time.time_ns(), "lines": lines}
         return self._batch

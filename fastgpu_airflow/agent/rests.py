@@ -13,9 +13,12 @@ from .files import Found
 State = Dict[str, Found]
 
 # Running records that frameworks keep beside their checkpoints. They never rest; nothing resumes from them.
-_RECORD = re.compile(r"\.(log|lock|out)$|(^|/)events\.out\.tfevents\.[^/]*$|(^|/)wandb/")
+LOG = re.compile(r"\.(log|lock|out)$|(^|/)events\.out\.tfevents\.[^/]*$|(^|/)wandb/")
 # A file that stays open for longer is such a record too, whatever its name.
 _LONGEST_WRITE = 900
+# So is a text file that changes in quick succession, unless text files are all that the job saves.
+_TEXT = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".yaml")
+_QUICK_CHANGES = 3
 
 
 class Rest:
@@ -25,6 +28,8 @@ class Rest:
         self.state, self.since, self.until = state, since, since
         #: How long it had to last in order to count; None until it has.
         self.needed: float | None = None
+        #: Saved along with it, as they were when it came to count.
+        self.records: State = {}
 
 
 class RestFinder:
@@ -33,12 +38,14 @@ class RestFinder:
         self.current: Rest | None = None
         self._open_since: dict[int, float] = {}
         self._previous: State = {}
+        #: For each text file: as it was last seen, since when, and how often it had changed quickly.
+        self._texts: dict[str, tuple[Found, float, int]] = {}
         self._calm_at, self._longest_pause, self._replacements = now, 0.0, 0
 
     def observe(self, found: State, now: float) -> Rest | None:
         """Take one look. Returns the current rest at the moment when it has lasted long enough to count."""
-        records = {inode for inode, since in self._open_since.items() if now - since > _LONGEST_WRITE}
-        state = {p: f for p, f in found.items() if not _RECORD.search(p) and f.inode not in records}
+        records = self._records(found, now)
+        state = {path: file for path, file in found.items() if path not in records}
         if self.current is None or self.current.state != state:
             self._begin(state, found, now)
         rest = self.current
@@ -49,9 +56,29 @@ class RestFinder:
             self._calm_at, self._longest_pause, self._replacements = now, 0.0, 0
         needed = self._needed(now)
         if rest.needed is None and rest.until - rest.since >= needed:
-            rest.needed = needed
+            rest.needed, rest.records = needed, records
             return rest
         return None
+
+    def _records(self, found: State, now: float) -> State:
+        lasting = {inode for inode, since in self._open_since.items() if now - since > _LONGEST_WRITE}
+        records = {path: file for path, file in found.items() if LOG.search(path) or file.inode in lasting}
+        texts = {path: file for path, file in found.items() if path.endswith(_TEXT)}
+        self._texts = {path: self._track(file, now) for path, file in texts.items()}
+        if found.keys() - texts.keys() - records.keys():
+            records.update({p: f for p, f in texts.items() if self._texts[p][2] >= _QUICK_CHANGES})
+        if not records.keys().isdisjoint(self._previous):
+            # The restlessness was only that file's.
+            self._previous = {path: file for path, file in self._previous.items() if path not in records}
+            self.current, self._calm_at, self._longest_pause, self._replacements = None, now, 0.0, 0
+        return records
+
+    def _track(self, file: Found, now: float) -> tuple[Found, float, int]:
+        seen, since, changes = self._texts.get(file.path, (file, now, 0))
+        if seen == file:
+            return seen, since, changes
+        in_a_row = now - since < self._quiet or changes >= _QUICK_CHANGES
+        return file, now, changes + 1 if in_a_row else 0
 
     def _begin(self, state: State, found: State, now: float) -> None:
         if self.current and self.current.needed != self._quiet:

@@ -21,6 +21,7 @@ class StoredCheckpoints:
     def __init__(self, session: Session) -> None:
         self._session, self._store = session, session.store
         self._loaded: dict[str, Snapshot] = {}
+        self._warned_at = 0
 
     async def advance(self, journal: Journal) -> Journal:
         """Add newly whole checkpoints to the journal, and delete what only older ones need."""
@@ -39,15 +40,17 @@ class StoredCheckpoints:
             for cut in self._candidates(attempt):
                 if cuts and (cut.attempt, cut.time) <= (cuts[-1].attempt, cuts[-1].time):
                     continue
-                snapshots, previous = self.snapshots(cut), self.snapshots(cuts[-1]) if cuts else []
-                if not any(snapshots) or snapshots == previous or wholeness.lacks_marker(snapshots):
+                snapshots, previous = self._essentials(cut), self._essentials(cuts[-1]) if cuts else []
+                if not any(snapshots) or snapshots == previous:
                     continue
                 doubted.append(cut.time)
                 new_habit = len(doubted) > _NEW_HABIT_SAVES and cut.time - doubted[0] > _NEW_HABIT_SECONDS
-                if new_habit or not wholeness.looks_unfinished(snapshots, previous):
+                unfinished = not new_habit and wholeness.looks_unfinished(snapshots, previous)
+                if not (unfinished or wholeness.lacks_marker(snapshots)):
                     cuts, doubted = [*cuts, cut], []
+            self._warn_of(len(doubted))
         if journal.outcome is Outcome.SUCCEEDED and (last := self.last_state(journal)):
-            cuts = [cut for cut in cuts if self.snapshots(cut) != self.snapshots(last)] + [last]
+            cuts = [cut for cut in cuts if self._essentials(cut) != self._essentials(last)] + [last]
         return cuts[-journal.job.keep_checkpoints :]
 
     def last_state(self, journal: Journal) -> Cut | None:
@@ -61,6 +64,17 @@ class StoredCheckpoints:
         return None
 
     def snapshots(self, cut: Cut) -> list[Snapshot]:
+        return wholeness.without_remains(self._published(cut))
+
+    def _essentials(self, cut: Cut) -> list[Snapshot]:
+        return wholeness.essentials(self.snapshots(cut))
+
+    def _warn_of(self, doubted: int) -> None:
+        if doubted >= max(_NEW_HABIT_SAVES, 2 * self._warned_at):
+            self._warned_at = doubted
+            self._session.log.warning("The last %d saves look unfinished; a restart would skip them", doubted)
+
+    def _published(self, cut: Cut) -> list[Snapshot]:
         return [self._snapshot(cut.attempt, rank, serial) for rank, serial in enumerate(cut.serials)]
 
     def _candidates(self, attempt: Attempt) -> Iterator[Cut]:
@@ -88,7 +102,7 @@ class StoredCheckpoints:
             for rank, serial in enumerate(cut.serials)
             if serial is not None
         }
-        entries = (entry for cut in cuts for snapshot in self.snapshots(cut) for entry in snapshot.values())
+        entries = (entry for cut in cuts for snapshot in self._published(cut) for entry in snapshot.values())
         needed = lists | {part for entry in entries for part, _ in entry.get("parts", ())}
         newest = cuts[-1]
 

@@ -54,7 +54,8 @@ def place_checkpoints(tree: Tree, newest_first: Iterable[tuple[str, list[Snapsho
     for folder, snapshots in newest_first:
         new = [(rank, path, entry) for rank, files in enumerate(snapshots) for path, entry in files.items()]
         for rank, path, entry in new:
-            if (path, _identity(entry)) not in placed:
+            is_an_older_log = entry.get("record") and folder.startswith(layout.OLDER_CHECKPOINTS)
+            if (path, _identity(entry)) not in placed and not is_an_older_log:
                 tree.offer(folder + path, f"{folder}{layout.NODES}{rank}/{path}", Saved("", entry))
         placed.update((path, _identity(entry)) for _, path, entry in new)
 

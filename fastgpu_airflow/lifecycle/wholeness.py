@@ -31,17 +31,38 @@ def common_rests(ledgers: list[list[Json]]) -> Iterator[CommonRest]:
         positions[min(range(len(rows)), key=lambda rank: rows[rank]["until"])] += 1
 
 
+def essentials(snapshots: list[Snapshot]) -> list[Snapshot]:
+    """Without the logs that lie beside the checkpoint."""
+    return [{path: entry for path, entry in files.items() if not entry.get("record")} for files in snapshots]
+
+
 def lacks_marker(snapshots: list[Snapshot]) -> bool:
     """Whether a folder lacks the file that its framework writes last."""
-    paths = {path for snapshot in snapshots for path in snapshot}
+    return not all(_marked_folders(snapshots).values())
+
+
+def without_remains(snapshots: list[Snapshot]) -> list[Snapshot]:
+    """When rank 0 alone deletes an old checkpoint, the other nodes' shards of it stay behind."""
+    folders, newest = _marked_folders(snapshots), {}
+    for folder in sorted((folder for folder in folders if folders[folder]), key=_numbers):
+        newest[_family(folder)] = _numbers(folder)
+    remains = tuple(f for f in folders if not folders[f] and _numbers(f) < newest.get(_family(f), []))
+    return [
+        {path: entry for path, entry in files.items() if not path.startswith(remains)} for files in snapshots
+    ]
+
+
+def _marked_folders(snapshots: list[Snapshot]) -> dict[str, bool]:
+    """The folders that should have a marker, and whether they do."""
+    paths, folders = {path for snapshot in snapshots for path in snapshot}, {}
     for path in paths:
-        folder, slash, name = path.rpartition("/")
-        if name.endswith(".distcp") and f"{folder}{slash}.metadata" not in paths:
-            return True
-        is_trainers = name == "training_args.bin" and re.search(r"checkpoint-\d+$", folder)
-        if is_trainers and f"{folder}/trainer_state.json" not in paths:
-            return True
-    return False
+        name = path.rpartition("/")[2]
+        folder = path.removesuffix(name)
+        if name.endswith(".distcp"):
+            folders[folder] = f"{folder}.metadata" in paths
+        elif name == "training_args.bin" and re.search(r"checkpoint-\d+/$", folder):
+            folders[folder] = f"{folder}trainer_state.json" in paths
+    return folders
 
 
 def looks_unfinished(snapshots: list[Snapshot], previous: list[Snapshot]) -> bool:
@@ -86,3 +107,7 @@ def _numbered_folders(snapshots: list[Snapshot]) -> dict[str, Counter[tuple[int,
 
 def _family(path: str) -> str:
     return _NUMBER.sub("#", path)
+
+
+def _numbers(path: str) -> list[int]:
+    return [int(number) for number in _NUMBER.findall(path)]

@@ -88,3 +88,29 @@ def test_one_long_save_of_many_files_is_not_taken_for_many_saves(folder):
     for shard in range(40):
         folder.write(f"model-{shard}.safetensors")
         assert folder.wait(0.5) == []
+
+
+@pytest.mark.parametrize("name", ["metrics.csv", "status.json"])
+def test_a_busy_metrics_file_does_not_make_a_pause_within_a_save_look_like_a_rest(folder, name):
+    def train(seconds):
+        rests = []
+        for _ in range(round(seconds / 0.3)):
+            folder.write(name, str(folder.now).encode() * round(folder.now + 1))
+            rests += folder.wait(0.3)
+        return rests
+
+    train(6)
+    for epoch in range(1, 5):
+        folder.write("model.pt", bytes(epoch))
+        assert train(1.2) == []
+        folder.write("optimizer.pt", bytes(epoch))
+        assert train(4) == [["model.pt", "optimizer.pt"]]
+        assert list(folder.finder.current.records) == [name]
+
+
+def test_a_job_whose_whole_state_is_a_busy_text_file_is_still_saved(folder):
+    rests = []
+    for step in range(1, 20):
+        folder.write("state.json", bytes(step))
+        rests += folder.wait(0.5)
+    assert len(rests) >= 10

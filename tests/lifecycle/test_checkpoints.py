@@ -150,6 +150,39 @@ async def test_a_checkpoint_saved_on_notice_counts_although_the_job_exits_at_onc
     assert restored(alibaba, 1) == ["./rank0 last", "./rank1 last"]
 
 
+async def test_checkpoints_advance_when_rank_0_alone_deletes_old_ones(alibaba):
+    run = alibaba.describe(
+        PRELUDE + "for n in 1 2 3; do mkdir s$n; echo $n > s$n/__${r}_0.distcp\n"
+        "if [ $r = 0 ]; then touch s$n/.metadata; rm -rf s$((n - 1)); fi; gate go$n; done"
+    )
+    await alibaba.step("launch", run)
+    for step in (1, 2):
+        await until_whole(alibaba, run, f"s{step}/.metadata")
+        open_gate(alibaba, f"go{step}")
+    await until_whole(alibaba, run, "s3/.metadata")
+    alibaba.emulator.reclaim(instance(alibaba, 0).id, notice=0)
+
+    await alibaba.whole(run)
+    assert restored(alibaba, 1) == ["./s3", "./s3/.metadata", "./s3/__0_0.distcp 3", "./s3/__1_0.distcp 3"]
+
+
+async def test_a_log_beside_the_checkpoint_is_restored_with_it_and_its_end_is_kept(alibaba):
+    script = "echo early > train$r.log; echo ten > model$r; gate next; echo late >> train$r.log; echo logged"
+    run = alibaba.describe(PRELUDE + script + "; sleep 600")
+    training = asyncio.create_task(alibaba.whole(run))
+    await alibaba.until_logged("Started attempt 1", times=2)
+    await until_whole(alibaba, run, "train0.log")
+    await until_whole(alibaba, run, "train1.log")
+    open_gate(alibaba, "next")
+    await alibaba.until_logged("logged", times=2)
+    alibaba.emulator.reclaim(instance(alibaba, 1).id, notice=0)
+
+    await training
+    assert restored(alibaba, 1)[2:] == ["./train0.log early", "./train1.log early"]
+    assert alibaba.stored()["_logs/checkpoint-folder/attempt-1-node0/train0.log"] == b"early\nlate\n"
+    assert "[train0]" not in alibaba.text
+
+
 async def test_only_the_newest_few_are_kept(local):
     script = f"for n in 1 2 3 4; do echo $n > last; until [ -e {local.folder}/$n ]; do sleep 0.05; done; done"
     run = local.describe(PRELUDE + script, nodes=1, keep_checkpoints=2)

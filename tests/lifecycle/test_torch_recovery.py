@@ -6,6 +6,7 @@ import json
 import runpy
 from pathlib import Path
 
+import pytest
 import torch
 
 from tests.harness import eventually
@@ -40,6 +41,7 @@ async def reclaim_after_checkpoint(harness, attempt, rank, notice):
     harness.emulator.reclaim(doomed.id, notice=notice)
 
 
+@pytest.mark.timeout(480)
 async def test_mnist_reclaimed_twice_ends_with_the_weights_of_an_undisturbed_run(alibaba, local):
     runpy.run_path(str(MNIST / "prepare_data.py"))["write_digits"](local.folder / "digits")
     job = {"launcher": "torchrun", "code": str(MNIST / "src"), "inputs": {"mnist": "digits"}}

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastgpu_airflow.lifecycle.wholeness import common_rests, lacks_marker, looks_unfinished
+from fastgpu_airflow.lifecycle.wholeness import common_rests, lacks_marker, looks_unfinished, without_remains
 
 
 def rest(since, until, needed=2):
@@ -43,6 +43,12 @@ def test_distributed_checkpoint_shards_need_their_metadata():
     shards = [files("step-1/__0_0.distcp"), files("step-1/__1_0.distcp")]
     assert lacks_marker(shards)
     assert not lacks_marker([{**shards[0], **files("step-1/.metadata")}, shards[1]])
+
+
+def test_shards_of_a_checkpoint_that_rank_0_has_deleted_are_dropped_but_not_those_of_a_newer_one():
+    whole = [files("step-10/.metadata", "step-10/__0_0.distcp"), files("step-10/__1_0.distcp")]
+    assert without_remains([whole[0], {**whole[1], **files("step-9/__1_0.distcp")}]) == whole
+    assert lacks_marker(without_remains([whole[0], {**whole[1], **files("step-11/__1_0.distcp")}]))
 
 
 def test_a_trainer_folder_needs_its_state_but_the_final_model_does_not():
