@@ -19,6 +19,7 @@ INDEXES = STATE + "indexes/"
 PARTS = STATE + "parts/"
 LEDGERS = STATE + "ledgers/"
 SNAPSHOTS = STATE + "snapshots/"
+PINS = STATE + "pins/"
 
 MADE_AT_COMMIT = (CHECKPOINTS, OLDER_CHECKPOINTS, UNPROVEN_CHECKPOINTS, RENAMED)
 _RESERVED = {
@@ -51,6 +52,17 @@ def is_portable(key: str) -> bool:
     """Whether an object store takes this name. Linux also allows longer ones, and any bytes."""
     encoded = key.encode(errors="ignore")
     return encoded.decode() == key and not key.startswith("\\") and len(encoded) <= MAX_KEY_BYTES
+
+
+def part_key(name: str, sender: str, batch: int) -> str:
+    """The same bytes get a new key when they are sent again, so that deleting the old one is never a race."""
+    return f"{name}.{sender}.{batch}"
+
+
+def part_of(key: str) -> tuple[str, str, int]:
+    """What `part_key` made this key from."""
+    name, sender, batch = key.rsplit(".", 2)
+    return name, sender, int(batch)
 
 
 def index_key(attempt: int, rank: int) -> str:

@@ -91,7 +91,8 @@ class Outputs:
             if ending is not None:
                 self._last_ended = attempt
             files = {key: saved.entry for key, saved in self._saved.items()}
-            index = {"files": files, "removed": self._removed, "ending": ending}
+            closed = self._uploader.close_batch(files.values())
+            index = {"files": files, "removed": self._removed, "closed_batches": closed, "ending": ending}
             self._uploader.put_json(layout.index_key(attempt, self._rank), index)
             self._index_is_stale = False
             with suppress(OSError):  # For the agent that takes over after a reboot.

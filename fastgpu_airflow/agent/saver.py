@@ -36,8 +36,13 @@ class Saver:
 
     @property
     def trouble(self) -> Json | None:
-        """Why saving fails, and for how many seconds it has done so."""
-        return max(list(self._troubles.values()), key=lambda trouble: trouble["seconds"], default=None)
+        """Why saving fails, and for how many seconds it has done so without any progress."""
+        progress = max(uploader.last_progress for uploader in self._uploaders)
+        troubles: list[Json] = [
+            {"error": trouble["error"], "seconds": max(0, trouble["until"] - max(trouble["since"], progress))}
+            for trouble in list(self._troubles.values())
+        ]
+        return max(troubles, key=lambda trouble: trouble["seconds"], default=None)
 
     def forget_trouble(self) -> None:
         self._troubles = {}
@@ -105,11 +110,7 @@ class Saver:
             action()
         except Exception as error:  # noqa: BLE001 - if this thread died, the controller would wait for ever
             since = self._troubles.get(thread, {"since": now})["since"]
-            self._troubles[thread] = {
-                "error": str(error),
-                "since": since,
-                "seconds": time.monotonic() - since,
-            }
+            self._troubles[thread] = {"error": str(error), "since": since, "until": time.monotonic()}
             return False
         else:
             self._troubles.pop(thread, None)

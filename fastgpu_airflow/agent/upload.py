@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
+import time
 from functools import partial
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, NamedTuple
@@ -44,7 +46,20 @@ class Uploader:
         self.grant: Json | None = None
         self._relay = relay
         self._workers = Workers()
-        self._sent_parts: set[str] = set()
+        #: When the store last took bytes of a file that it did not have yet.
+        self.last_progress = 0.0
+        #: The key of each part that the store has, by the part's name.
+        self._sent_parts: dict[str, str] = {}
+        self._contents: set[str] = set()
+        self._sender, self._batch = os.urandom(4).hex(), 0
+
+    def close_batch(self, entries: Iterable[Json]) -> Json:
+        """Promise never to name a part sent so far unless these entries do. Nothing may be in flight."""
+        named = {key for entry in entries for key, _ in entry.get("parts", ())}
+        self._sent_parts = {name: key for name, key in self._sent_parts.items() if key in named}
+        self._contents.clear()
+        self._batch += 1
+        return {self._sender: self._batch}
 
     def put_json(self, key: str, value: object) -> None:
         data = json.dumps(value, separators=(",", ":")).encode()
@@ -60,7 +75,7 @@ class Uploader:
             self._workers.run(task for file in split for task in self._part_tasks(file, entries))
         finally:
             for file, entry in entries.items():
-                if all(key in self._sent_parts for key, _ in entry.get("parts", ())):
+                if all(layout.part_of(key)[0] in self._sent_parts for key, _ in entry.get("parts", ())):
                     sent(file, entry)
 
     def _fits_its_key(self, file: Outgoing) -> bool:
@@ -87,6 +102,7 @@ class Uploader:
             version = self._put(str(file.key), blocks, file.found.size, file.found.executable)
         except _ChangedError:
             return
+        self.last_progress = time.monotonic()
         sent(file, {**_entry(file.found, digest.hexdigest()), "version": version})
 
     def _part_tasks(self, file: Outgoing, entries: dict[Outgoing, Json]) -> Iterator[Callable[[], None]]:
@@ -102,9 +118,10 @@ class Uploader:
                     digest.update(block)
                     crc = crc64(block, crc)
                 # Named after all bytes up to its end: appending to a file sends only the new parts.
-                key = f"{file.parts_folder}{digest.hexdigest()[:32]}-{length}"
+                name = f"{file.parts_folder}{digest.hexdigest()[:32]}-{length}"
+                key = self._sent_parts.get(name) or layout.part_key(name, self._sender, self._batch)
                 parts.append([key, length])
-                if key not in self._sent_parts:
+                if name not in self._sent_parts:
                     yield partial(
                         self._send_part, key, partial(_read, file.source, offset, length, crc), length
                     )
@@ -117,7 +134,12 @@ class Uploader:
             self._put(key, blocks, length)
         except _ChangedError:
             return
-        self._sent_parts.add(key)
+        name = layout.part_of(key)[0]
+        self._sent_parts[name] = key
+        # A save that keeps failing may put the same bytes in a new folder each time, and so never give up.
+        if (content := name.rpartition("/")[2]) not in self._contents:
+            self._contents.add(content)
+            self.last_progress = time.monotonic()
 
     def _put(
         self, key: str, blocks: Callable[[], Iterable[bytes]], size: int, executable: bool = False

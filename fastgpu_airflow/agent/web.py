@@ -69,11 +69,13 @@ def request(
 
 
 def retrying(action: Callable[[], T], seconds: float) -> T:
-    deadline, pause = time.monotonic() + seconds, 0.02
+    """`seconds` count from the first failure, so that even a timeout is tried again."""
+    deadline, pause = None, 0.02
     while True:
         try:
             return action()
         except (AgentError, OSError) as error:
+            deadline = deadline or time.monotonic() + seconds
             if is_hopeless(error) or time.monotonic() + pause > deadline:
                 raise
         time.sleep(pause * random.uniform(0.5, 1))

@@ -36,10 +36,21 @@ def _commit(session: Session) -> Json | None:
         manifest = _assemble(session, journal)
         store.write(layout.MANIFEST, json.dumps(manifest, indent=1).encode())
         session.log.info("Committed %d file(s) to %s", len(manifest["files"]), session.run.output)
+        _warn_if_empty(session, manifest)
     kept = set(manifests.keys(manifest))
     store.delete([found.key for found in store.list(layout.NODES) if found.key not in kept])
     records.remove_working_files()
     return manifest
+
+
+def _warn_if_empty(session: Session, manifest: Json) -> None:
+    by_products = (layout.LOGS, layout.TENSORBOARD)
+    is_empty = all(file["path"].startswith(by_products) for file in manifest["files"])
+    if is_empty and manifest["outcome"] == Outcome.SUCCEEDED:
+        session.log.warning(
+            "The job succeeded, but wrote nothing to $FASTGPU_OUTPUT_DIR or $FASTGPU_CHECKPOINT_DIR. "
+            "Files that it wrote elsewhere are deleted with the nodes"
+        )
 
 
 def _assemble(session: Session, journal: Journal) -> Json:

@@ -27,7 +27,7 @@ class Area(NamedTuple):
     field: str
     location: str
     source: Source
-    #: A node that has recorded this key has the area.
+    #: The same for as long as the generation and the location are.
     key: str
 
     @contextmanager
@@ -80,7 +80,7 @@ async def areas(session: Session) -> list[Area]:
             if "://" in code
             else CodeSource(Path(code), vantage(run), run.output)
         )
-        found.append(Area("code", "job.code", redact(code), source, key_for(session, code)))
+        found.append(Area("code", "job.code", redact(code), source, key_for(session, "code", code)))
     for name, location in run.inputs.items():
         try:
             secret = SECRET_REFERENCE.fullmatch(location) and await session.access.secret(location)
@@ -89,9 +89,9 @@ async def areas(session: Session) -> list[Area]:
             )
         except ConfigError as error:
             raise ConfigError(f"inputs.{name}: {error}") from None
-        found.append(
-            Area(f"inputs/{name}", f"inputs.{name}", redact(location), source, key_for(session, location))
-        )
+        folder = f"inputs/{name}"
+        key = key_for(session, folder, location)
+        found.append(Area(folder, f"inputs.{name}", redact(location), source, key))
     return found
 
 

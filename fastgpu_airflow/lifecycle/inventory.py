@@ -1,6 +1,7 @@
 """What nodes have saved under an output: their indexes, checked against what the store really has."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -96,6 +97,29 @@ class _Claims:
             return set()
         owners = filter(None, map(layout.output_of, (*self.files, *self.removed)))
         return {path for rank, path in owners if rank and not layout.is_reserved(path)} - self.files.keys()
+
+
+def prune_parts(store: Store) -> None:
+    """Delete the parts of output files that the job has since deleted or replaced.
+
+    Only those of a batch that their sender has closed can go: it will never name them again.
+    """
+    parts = {found.key for found in store.list(layout.PARTS)}
+    closed: dict[str, int] = {}
+    for found in store.list(layout.INDEXES) if parts else ():
+        if data := store.read(found.key):
+            index = json.loads(data)
+            parts -= {key for entry in index["files"].values() for key, _ in entry.get("parts", ())}
+            for sender, batch in index.get("closed_batches", {}).items():
+                closed[sender] = max(batch, closed.get(sender, 0))
+
+    def is_spent(key: str) -> bool:
+        with suppress(ValueError):  # File managers and NFS leave files of their own.
+            _, sender, batch = layout.part_of(key)
+            return batch < closed.get(sender, 0)
+        return False
+
+    store.delete(sorted(filter(is_spent, parts)))
 
 
 def _is_stored(key: str, entry: Json, listing: dict[str, Stored]) -> bool:

@@ -4,17 +4,19 @@ import asyncio
 import functools
 import itertools
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
-from fastgpu_airflow.lifecycle import inputs, launchers, limits
+from fastgpu_airflow.lifecycle import health, inputs, launchers, limits
 from fastgpu_airflow.lifecycle.follow import statuses
 from fastgpu_airflow.lifecycle.inputs import Area
 from fastgpu_airflow.lifecycle.journal import Attempt, Journal
+from fastgpu_airflow.lifecycle.pins import Listing, Pin
 from fastgpu_airflow.lifecycle.provision import open_journal, with_nodes
 from fastgpu_airflow.lifecycle.session import Session
-from fastgpu_airflow.specs.errors import TrainingFailedError
+from fastgpu_airflow.specs.errors import NodeLostError, TrainingFailedError
 from fastgpu_airflow.specs.outcome import Outcome
 from fastgpu_airflow.waiting import in_background, together
 
@@ -32,27 +34,61 @@ async def stage_on(session: Session, nodes: list[Node]) -> None:
     areas = await inputs.areas(session)
     reports = await together(session.fleet.ask(node, "status") for node in nodes)
 
-    async def fill(area: Area) -> None:
-        lacking = [n for n, s in zip(nodes, reports, strict=True) if s["staged"].get(area.folder) != area.key]
-        if lacking:
-            with area.blamed():
-                await _fill(session, lacking, area)
+    async def fill(area: Area) -> Listing | None:
+        held = [report["staged"].get(area.folder, "") for report in reports]
+        with area.blamed():
+            return await _even_out(session, area, list(zip(nodes, held, strict=True)))
 
     async def fill_inputs() -> None:
         for area in areas:
             if area.folder != "code":
-                await fill(area)
+                await _keep(session, area, await fill(area))
 
     async def work() -> None:
-        await together(fill(area) for area in areas if area.folder == "code")
-        await together([fill_inputs(), *(_set_up(session, node, nodes) for node in nodes)])
+        code = [(area, await fill(area)) for area in areas if area.folder == "code"]
+        keeping = (_keep(session, area, listing) for area, listing in code)
+        await together([*keeping, fill_inputs(), *(_set_up(session, node, nodes) for node in nodes)])
 
     await limits.within_budget(session, work())
     await session.mark("stage")
 
 
-async def _fill(session: Session, nodes: list[Node], area: Area) -> None:
-    started, size, items = time.monotonic(), inputs.Size(), area.items()
+async def _even_out(session: Session, area: Area, held: list[tuple[Node, str]]) -> Listing | None:
+    """Give all nodes the same files. `held` has the label of each one's copy. Returns what is yet to pin."""
+    pin = Pin(session.store, area) if session.run.output else None
+    digest = await asyncio.to_thread(pin.digest) if pin else None
+    listing, bare = Listing(area), [node for node, label in held if not label.startswith(area.key)]
+    if pin is None or (digest is None and len(bare) == len(held)):
+        await _fill(session, bare, area, listing.items(), lambda: area.key + listing.digest)
+        return listing if pin else None
+    if digest is None:
+        # The step that staged these nodes did not know the output, or was killed.
+        await asyncio.to_thread(deque, listing.items(), 0)
+        await _keep(session, area, listing)
+        digest = listing.digest
+    wanted = area.key + digest
+    lacking = [node for node, label in held if label != wanted]
+    await _fill(session, lacking, area, pin.items(digest), lambda: wanted)
+    return None
+
+
+async def _keep(session: Session, area: Area, listing: Listing | None) -> None:
+    if listing:
+        keeping = asyncio.create_task(asyncio.to_thread(Pin(session.store, area).keep, listing))
+        try:
+            await asyncio.shield(keeping)
+        finally:
+            # A thread cannot be cancelled, and must not write on after the run has been wound up.
+            await asyncio.gather(keeping, return_exceptions=True)
+
+
+async def _fill(
+    session: Session, nodes: list[Node], area: Area, items: Iterator[Json], label: Callable[[], str]
+) -> None:
+    """`label` is asked once all items have been drawn."""
+    if not nodes:
+        return
+    started, size = time.monotonic(), inputs.Size()
     async with in_background([_report_progress(session, nodes, area)]):
         batch = await asyncio.to_thread(_next_batch, area, items)
         for number in itertools.count():
@@ -62,7 +98,7 @@ async def _fill(session: Session, nodes: list[Node], area: Area) -> None:
                 "area": area.folder,
                 "items": batch,
                 "first": number == 0,
-                "key": area.key if last else None,
+                "key": label() if last else None,
             }
             size = functools.reduce(inputs.Size.plus, batch, size)
             # The next batch is listed and signed while the nodes fetch this one.
@@ -94,17 +130,22 @@ async def _set_up(session: Session, node: Node, nodes: list[Node]) -> None:
     job = session.run.job
     if job is None or job.setup is None:
         return
-    key = inputs.key_for(session, job.setup)
+    seen_running = False
     async for status, shown in statuses(session, node):
-        setup = status["setup"]
+        key, setup = inputs.key_for(session, job.setup, status["staged"].get("code", "")), status["setup"]
+        seen_running |= setup is None or setup["key"] != key or setup["result"] is None
         if setup is None or setup["key"] != key:
             env, secrets = launchers.environment(job, node, nodes), await inputs.secrets(session)
             await session.fleet.ask(node, "setup", key=key, script=job.setup, env=env, secrets=secrets)
         elif setup["result"] and shown:
             if setup["result"]["code"] == 0:
-                return
+                break
             heading = f"setup exited with code {setup['result']['code']} on {node}"
             await _fail(session, nodes, "\n  ".join([heading, *setup["result"]["tail"]]))
+    if fault := health.gpu_fault(node, await session.fleet.ask(node, "inspect")):
+        if not seen_running:
+            raise NodeLostError(node.id, fault)
+        await _fail(session, nodes, f"after setup, {fault}. Did setup upgrade or remove the driver?")
 
 
 async def _fail(session: Session, nodes: list[Node], message: str) -> None:

@@ -9,6 +9,7 @@ from fastgpu_airflow.clouds.base import Node
 from fastgpu_airflow.lifecycle.checkpoints import StoredCheckpoints
 from fastgpu_airflow.lifecycle.endings import Endings
 from fastgpu_airflow.lifecycle.follow import statuses
+from fastgpu_airflow.lifecycle.inventory import prune_parts
 from fastgpu_airflow.lifecycle.journal import Attempt, Journal
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.lifecycle.verdict import BYSTANDER
@@ -117,6 +118,7 @@ class Watch:
                 self._journal = await self._session.record(lambda journal: journal.note_nodes(nodes, now))
             if any(status["checkpoint"] for status in self._statuses.values()):
                 self._journal = await self._checkpoints.advance(self._journal)
+            await asyncio.to_thread(prune_parts, self._session.store)
         except FastGPUError as error:
             self._session.log.warning("Could not bring the run's journal up to date: %s", error)
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from fastgpu_airflow.specs.base import Seconds, Spec
 
 SECRET_REFERENCE = re.compile(r"(var|conn|env):(.+)")
+_FOLDER_VARIABLE = re.compile(r"\$\{?(FASTGPU_(?:INPUT|OUTPUT|CHECKPOINT|TENSORBOARD)_DIR)\b", re.ASCII)
 # Linux refuses to start a process that has a longer variable.
 _MAX_VALUE_BYTES = 128 * 1024 - 1024
 
@@ -23,6 +24,8 @@ def _variable_name(name: str) -> str:
 def _variable_value(value: str) -> str:
     if "\0" in value or len(value.encode()) > _MAX_VALUE_BYTES:
         raise ValueError("an environment variable holds at most 127 KiB, and no NUL character")
+    if folder := _FOLDER_VARIABLE.search(value):
+        raise ValueError(f"values are not expanded, so use ${folder[1]} in the command instead")
     return value
 
 

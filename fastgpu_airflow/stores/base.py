@@ -32,6 +32,9 @@ class Source(Protocol):
     def sign(self, item: Json) -> Json:
         """The item with whatever a node needs in order to fetch it."""
 
+    def fingerprint(self, item: Json) -> str:
+        """Tells a file from its other versions, and is the same on every controller."""
+
 
 class Store(Protocol):
     """Keys are relative to the output."""

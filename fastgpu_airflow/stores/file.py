@@ -1,5 +1,6 @@
 """Folders on the controller's own disk."""
 
+import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from fastgpu_airflow.stores.gitignore import GitIgnore
 
 # Linux allows 4,095, of which `_previous/<n>/` may take some.
 _MAX_PATH_BYTES = 4000
+_SAMPLE_BYTES = 4096
 
 
 class PathSource:
@@ -40,6 +42,15 @@ class PathSource:
     def sign(self, item: Json) -> Json:
         return item
 
+    def fingerprint(self, item: Json) -> str:
+        """The size and both ends. Times and inodes differ between workers, and reading it all is too slow."""
+        [source] = item["sources"]
+        with _explained(), Path(source["file"]).open("rb", buffering=0) as file:
+            ends = file.read(_SAMPLE_BYTES)
+            file.seek(max(source["size"] - _SAMPLE_BYTES, len(ends)))
+            ends += file.read(_SAMPLE_BYTES)
+        return f"{source['size']}-{hashlib.sha256(ends).hexdigest()[:16]}"
+
     def _skips(self, path: str, is_folder: bool) -> bool:
         return path == self._output
 
@@ -63,6 +74,10 @@ class CodeSource(PathSource):
     def __init__(self, path: Path, vantage: Vantage, output: str | None) -> None:
         super().__init__(path, vantage, output)
         self._gitignore = GitIgnore(path)
+
+    def fingerprint(self, item: Json) -> str:
+        with _explained():
+            return sha256_of(Path(item["sources"][0]["file"]))
 
     def _skips(self, path: str, is_folder: bool) -> bool:
         return (

@@ -51,6 +51,9 @@ class UrlSource:
     def sign(self, item: Json) -> Json:
         return item
 
+    def fingerprint(self, item: Json) -> str:
+        return str(item["sha256"] or item["version"])
+
     def _first_byte(self) -> Message:
         headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity", "User-Agent": "fastgpu"}
         with web.request("GET", self._url, headers) as response:

@@ -42,6 +42,9 @@ class OssSource:
     def sign(self, item: Json) -> Json:
         return {**item, "sources": [{**s, "url": self._place.signed_url(s["key"])} for s in item["sources"]]}
 
+    def fingerprint(self, item: Json) -> str:
+        return str(item["version"])
+
     def _headed(self, path: str, key: str) -> Json:
         try:
             head = self._place.call(self._place.bucket.head_object, key)
