@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fastgpu_airflow.clouds.local import home_folder
+from fastgpu_airflow.specs.timing import Timing
 from tests.harness import eventually
 
 FLOOD = r"""
@@ -71,6 +72,24 @@ async def test_the_job_survives_dropped_links_and_no_line_repeats_or_goes_missin
     assert [attempt["outcome"] for attempt in (await training)["attempts"]] == ["succeeded"]
     assert shown() == hosts.stored()["_logs/attempt-1/node0.log"].decode().splitlines()
     assert shown() == [f"line {n + 1}" for n in range(len(list(host.home_path.glob("at*"))))]
+
+
+async def test_half_a_minute_of_silence_under_the_default_limits_costs_no_node_and_no_line(alibaba):
+    """dstack 2626"""
+    alibaba.timing = Timing(now=alibaba.emulator.clock.now)
+    command = "n=0; until test -e ~/gate; do n=$((n + 1)); echo line $n; sleep 0.2; done"
+    training = asyncio.create_task(alibaba.whole(alibaba.describe(command, nodes=1)))
+    await alibaba.until_logged("line 3")
+    [instance] = alibaba.emulator.instances
+
+    alibaba.emulator.cut_link(instance.id, silently=True)
+    await asyncio.sleep(30)
+    alibaba.emulator.restore_link(instance.id)
+    (instance.root_path / "root/gate").touch()
+
+    assert [attempt["outcome"] for attempt in (await training)["attempts"]] == ["succeeded"]
+    shown = [line.removeprefix("[node0] ") for line in alibaba.lines if line.startswith("[node0]")]
+    assert shown == alibaba.stored()["_logs/attempt-1/node0.log"].decode().splitlines()
 
 
 async def test_a_link_that_stays_down_ends_the_watch_and_the_stranded_node_s_error_is_not_the_user_s(alibaba):
