@@ -1,11 +1,11 @@
 """An Alibaba Cloud account: keys, region, endpoints and network."""
 
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, SecretStr
 
 from fastgpu_airflow.specs.base import Spec, Words
 from fastgpu_airflow.specs.errors import ConfigError
@@ -54,6 +54,17 @@ class AlibabaAccount(Spec):
     oss_endpoint: _Endpoint | None = None
     oss_node_endpoint: _Endpoint | None = None
     metadata_url: _Endpoint = "http://100.100.100.200"
+    _read: "Callable[[], AlibabaAccount] | None" = PrivateAttr(None)
+
+    @staticmethod
+    def following(read: "Callable[[], AlibabaAccount]") -> "AlibabaAccount":
+        """The account that `read` gives, which can be asked for its `latest` keys."""
+        account = read()
+        account._read = read
+        return account
+
+    def latest(self) -> "AlibabaAccount":
+        return self._read() if self._read else self
 
     @classmethod
     def from_connection(cls, conn_id: str, extra: Mapping[str, Any]) -> Self:

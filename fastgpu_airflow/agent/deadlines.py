@@ -1,4 +1,4 @@
-"""When this node will disappear, by its lease or a spot notice, and warning the job of that."""
+"""When this node will disappear or lose its right to upload, and warning the job of that."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ class Deadlines:
         self._notice_file = notice_file
         self._warned_of: str | None = None
         self.lease_ends = float("inf")
+        self.grant_ends = float("inf")
         self.reclaim_at: float | None = None
 
     def check(self, spot_notice: Json | None, timing: Json) -> str | None:
@@ -22,11 +23,13 @@ class Deadlines:
         if spot_notice and self.reclaim_at is None:
             self.reclaim_at = machine.reclaim_time(spot_notice)
         now = time.time()
-        stop_for_lease = self.lease_ends - timing["lease_margin"]
+        # Temporary keys are renewed only 15 minutes before their end, so a grant gets half the margin.
+        ends = ((self.lease_ends, timing["lease_margin"]), (self.grant_ends, timing["lease_margin"] / 2))
+        stop_for_lease = min(end - margin for end, margin in ends)
         stop_for_spot = (self.reclaim_at or float("inf")) - timing["last_upload"]
         if self.reclaim_at:
             self.warn("reclaimed")
-        elif now > stop_for_lease - timing["lease_margin"] / 2:
+        elif any(now > end - 1.5 * margin for end, margin in ends):
             self.warn("lease_ended")
         elif self._warned_of == "lease_ended":
             self.withdraw_warning()

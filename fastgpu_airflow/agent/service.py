@@ -45,6 +45,7 @@ class Service:
             if lease is not None:
                 self._deadlines.lease_ends = time.time() + lease
             if grant:
+                self._deadlines.grant_ends = time.time() + grant.get("seconds", float("inf"))
                 self._saver.grant(grant)
             if run and run != recall(self._home.state / "run.json"):
                 with suppress(OSError):  # A full disk must not lock controllers out.
@@ -161,7 +162,7 @@ class Service:
     # Upkeep.
 
     def tend(self) -> bool:
-        """Act on the lease and on spot notices. False once the agent has nothing left to live for."""
+        """Act on the lease, the grant and spot notices. False once the agent has nothing left to live for."""
         if not self._settings:
             return True
         due = self._deadlines.check(self._settings["spot_notice"], self._timing)

@@ -1,6 +1,7 @@
 """`run`, `plan`, `rescue` and `reap`."""
 
 import asyncio
+import shlex
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,8 +11,9 @@ from fastgpu_airflow.cli import jobfile, report
 from fastgpu_airflow.cli.access import CommandAccess, deployment, has_account, sole_controller
 from fastgpu_airflow.lifecycle import reap as reaping
 from fastgpu_airflow.lifecycle import steps
-from fastgpu_airflow.lifecycle.session import Controller
+from fastgpu_airflow.lifecycle.session import Controller, Session
 from fastgpu_airflow.specs.errors import ConfigError, FastGPUError
+from fastgpu_airflow.specs.outcome import Outcome
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.stores import open_store
 from fastgpu_airflow.stores.base import Vantage
@@ -85,14 +87,31 @@ async def _plan(controller: Controller, described: Run, again: bool, show: bool)
                 f"output: {described.output} already holds the result of an earlier run; "
                 "choose another output, or pass --again to move that result to _previous/"
             )
+        _check_unfinished(session)
         planned = await steps.prepare(session)
     if show:
         report.show_plan(controller.log, described, planned)
 
 
+def _check_unfinished(session: Session) -> None:
+    """An attempt that a killed command left stands for this run, so it must be of the same job."""
+    journal = session.records.journal()
+    if not (journal and journal.attempts):
+        return
+    if not (journal.running or (journal.outcome is Outcome.SUCCEEDED and not session.records.manifest())):
+        return
+    number, wanted = journal.attempts[-1].number, session.run.redacted().handle()
+    if changed := [key for key in ("job", "inputs", "cluster") if journal.run.get(key) != wanted.get(key)]:
+        raise ConfigError(
+            f"{', '.join(changed)}: changed since an earlier command started attempt {number}. Undo the "
+            f"change to take it up, or end it with `fastgpu rescue {shlex.quote(str(session.run.output))}`"
+        )
+    session.log.info("Taking up attempt %d, which an earlier command started", number)
+
+
 async def _run(controller: Controller, described: Run) -> int:
     async with controller.session(described) as session:
-        training = asyncio.create_task(steps.when_in_stock(session, lambda: steps.train(session)))
+        training = asyncio.create_task(steps.with_retries(session, lambda: steps.train(session)))
 
         def interrupt() -> None:
             controller.log.warning(_UNINTERRUPTIBLE)

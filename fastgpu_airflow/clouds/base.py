@@ -20,6 +20,18 @@ class Offer:
 
 
 @dataclass(frozen=True)
+class Parking:
+    """The time for which a node has been stopped, and so not billed."""
+
+    #: In the stops that are over.
+    seconds: float = 0
+    since: float | None = None
+
+    def total(self, now: float) -> float:
+        return self.seconds + max(0, now - (self.since or now))
+
+
+@dataclass(frozen=True)
 class Node:
     id: str
     rank: int
@@ -32,6 +44,7 @@ class Node:
     holds_results: bool = False
     parked: bool = False
     reclaiming: bool = False
+    parking: Parking = Parking()
 
     def __str__(self) -> str:
         return f"node {self.rank} ({self.id})"

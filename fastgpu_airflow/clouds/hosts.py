@@ -1,4 +1,4 @@
-"""The user's own machines, reached through SSH connections. They need only bash and Python 3.8."""
+"""The user's own machines, reached through SSH connections. They need bash, Python 3.8 and liblzma."""
 
 import asyncio
 import shlex
@@ -17,6 +17,8 @@ from fastgpu_airflow.waiting import together
 
 _CONNECT_SECONDS = 20
 _REQUIREMENTS = 'command -v bash && python3 -c "import sys; sys.exit(sys.version_info < (3, 8))"'
+_CHECKSUM_LIBRARY = "liblzma.so.5"
+_LOAD = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
 # Its last line, whatever the profile printed, has the host's address and the state of the folder.
 _DESCRIBE = """folder=$1; set -- $SSH_CONNECTION; echo; echo "$3" \
 $(test -d "$folder" && echo exists) $(test -e "$folder/state/attempt.json" && echo holds)"""
@@ -72,10 +74,16 @@ class HostsCloud(OwnMachines):
     async def _check(self, rank: int) -> None:
         try:
             finished = await self.execute(rank, ["sh", "-c", _REQUIREMENTS])
+            loaded = await self.execute(rank, [self.python, "-I", "-c", _LOAD, _CHECKSUM_LIBRARY])
         except UnreachableError as error:
             raise (ConfigError(str(error)) if error.code else error) from None
         if finished.status != 0:
             raise ConfigError(f"host {self._hosts[rank]!r} needs bash, and python3 of version 3.8 or later")
+        if loaded.status != 0:
+            raise ConfigError(
+                f"host {self._hosts[rank]!r} needs {_CHECKSUM_LIBRARY} (the package liblzma5 or xz-libs), "
+                "and a python3 with ctypes"
+            )
 
     async def _connection(self, rank: int) -> asyncssh.SSHClientConnection:
         async with self._connecting[rank]:

@@ -6,6 +6,7 @@ if they are cancelled, and cannot be shared by the event loops of successive ste
 
 import asyncio
 import os
+from functools import partial
 from typing import Any
 
 import asyncssh
@@ -25,7 +26,8 @@ class AirflowAccess:
 
     async def alibaba(self) -> AlibabaAccount:
         if self._account is None:
-            self._account = await asyncio.to_thread(read_account, self._conn_id)
+            read = partial(read_account, self._conn_id)
+            self._account = await asyncio.to_thread(AlibabaAccount.following, read)
         return self._account
 
     async def open_ssh(self, host: str) -> asyncssh.SSHClientConnection:

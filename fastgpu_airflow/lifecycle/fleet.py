@@ -80,8 +80,10 @@ class Fleet:
             if node_id not in self.known:
                 await self._links.pop(node_id, link).close()
             elif link.is_open:
-                with suppress(TransientError):
+                try:
                     await self._configure(self.known[node_id], link)
+                except TransientError as error:
+                    self._log.warning("Could not bring the agent on %s up to date: %s", node_id, error)
 
     async def disconnect(self, nodes: Sequence[Node] | None = None) -> None:
         for node_id in list(self._links) if nodes is None else [node.id for node in nodes]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from fastgpu_airflow.agent.wire import Json
-from fastgpu_airflow.clouds.base import Node
+from fastgpu_airflow.clouds.base import Node, Parking
 from fastgpu_airflow.specs.errors import ConfigError
 from fastgpu_airflow.specs.job import Job
 from fastgpu_airflow.specs.outcome import Outcome
@@ -48,6 +48,13 @@ class Rental:
     start: float
     end: float | None = None
     expires: float | None = None
+    parked_seconds: float = 0
+    parked_since: float | None = None
+
+    def cost(self, now: float) -> float:
+        end = self.end or now
+        parked = Parking(self.parked_seconds, self.parked_since).total(end)
+        return self.hourly_price * max(0, end - self.start - parked) / 3600
 
 
 @dataclass
@@ -119,7 +126,7 @@ class Journal:
         return sum((attempt.ended or now) - attempt.started for attempt in self._this_generation())
 
     def cost(self, now: float) -> float:
-        return sum(r.hourly_price * max(0, (r.end or now) - r.start) / 3600 for r in self.rentals.values())
+        return sum(rental.cost(now) for rental in self.rentals.values())
 
     def note_nodes(self, nodes: Sequence[Node], now: float) -> None:
         """Bring the rentals in line with a listing."""
@@ -130,10 +137,18 @@ class Journal:
             self.rentals.setdefault(
                 node.id, Rental(rank=node.rank, start=start, **offer)
             ).expires = node.expires
+        self.note_parking(nodes)
         listed = {node.id for node in nodes}
         for node_id, rental in self.rentals.items():
             if rental.end is None and node_id not in listed:
                 rental.end = min(now, rental.expires or now)
+
+    def note_parking(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if rental := self.rentals.get(node.id):
+                rental.parked_seconds, rental.parked_since = node.parking.seconds, node.parking.since
+                # A stop moves the expiry, which bounds a rental whose end nobody saw.
+                rental.expires = node.expires
 
     def strangers(self, nodes: Sequence[Node]) -> list[Node]:
         """Those that hold results from before this journal began. A host that is down has no address."""

@@ -32,4 +32,14 @@ async def prepare(session: Session) -> Plan:
         raise ConfigError(f"cluster.system_disk_gib: code and inputs alone take {gib:,.0f} GiB")
     for field, size in sizes.items():
         session.log.info("%s: %s", field, size)
+    await _warn_of_fixed_token(session)
     return Plan(offers, sizes)
+
+
+async def _warn_of_fixed_token(session: Session) -> None:
+    saves_to_oss = (session.run.output or "").lower().startswith("oss://")
+    if (session.cloud.rents or saves_to_oss) and (await session.access.alibaba()).security_token:
+        session.log.warning(
+            "security_token: its expiry is unknown. If it ends before the run does and has not been "
+            "replaced, nothing more can be saved and the lease cannot be renewed. Prefer a role"
+        )

@@ -42,15 +42,18 @@ async def give_back(session: Session, journal: Journal | None) -> None:
     """Delete every node, once the results are safe. A cloud lists a node only some time after creating it."""
     # The journal counts create calls that have not been accounted for. Without one, there is no telling.
     uncertain = journal.open_creates > 0 if journal else session.run.output is None
+    deleted: list[Node] = []
     async for _ in ticks(
         session.timing.settle if uncertain and session.cloud.rents else 0, session.timing.poll
     ):
         if nodes := await session.fleet.nodes():
             await session.delete(nodes)
+            deleted += nodes
             session.log.info("Released %d node(s)", len(nodes))
     await session.cloud.forget()
 
     def note(journal: Journal) -> None:
+        journal.note_parking(deleted)
         journal.note_nodes([], session.timing.now())
         journal.open_creates = 0
         journal.marks.setdefault("release", session.timing.now())

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from fastgpu_airflow.accounts import Access
 from fastgpu_airflow.clouds import open_cloud
-from fastgpu_airflow.clouds.base import Cloud, Node
+from fastgpu_airflow.clouds.base import Cloud, Node, Parking
 from fastgpu_airflow.lifecycle.fleet import Fleet
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.records import Records
@@ -99,6 +99,14 @@ class Session:
             nodes = await self.fleet.nodes()
         return nodes
 
+    async def note_parking(self) -> None:
+        """Nodes are parked when the store fails, so the journal can learn of it only later."""
+        nodes = await self.fleet.nodes()
+        if all(node.parking == Parking() for node in nodes):
+            return
+        if await asyncio.to_thread(self.records.journal) is not None:
+            await self.record(lambda journal: journal.note_parking(nodes))
+
     async def leftovers(self) -> list[Node]:
         """Nodes from a run of this name that is committed. Raises if nodes hold what no record tells of."""
         nodes = await self.fleet.nodes()
@@ -125,3 +133,6 @@ class Session:
                 await self.fleet.tend()
             except FastGPUError as error:
                 self.log.warning("Could not bring the agents up to date: %s", error)
+            except Exception as error:  # noqa: BLE001 - the lease depends on the next round
+                # A library's text may hold a secret.
+                self.log.warning("Could not bring the agents up to date: %s", type(error).__name__)

@@ -17,9 +17,12 @@ from fastgpu_airflow.lifecycle.release import conclude, give_back
 from fastgpu_airflow.lifecycle.release import release as release
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.lifecycle.watch import Watch
-from fastgpu_airflow.specs.errors import NoCapacityError, NodeLostError, TrainingFailedError
+from fastgpu_airflow.specs.errors import NoCapacityError, NodeLostError, TrainingFailedError, TransientError
 from fastgpu_airflow.specs.outcome import Outcome
 from fastgpu_airflow.waiting import together
+
+_RETRIES = 3
+_POLLS_BETWEEN_TRIES = 20
 
 
 async def provision(session: Session) -> None:
@@ -36,6 +39,8 @@ async def stage(session: Session) -> None:
 
 async def launch(session: Session) -> int | None:
     """The number of the attempt that is under way, or None if the run has already succeeded."""
+    if session.cloud.rents and session.run.require_job().max_cost:
+        await session.note_parking()
     with suppress(RunOverError):
         return await launching.launch(session)
     await _raise_unless_succeeded(session)
@@ -101,6 +106,21 @@ async def when_in_stock(session: Session, step: Callable[[], Awaitable[None]]) -
                 raise
             session.log.warning("%s; trying again in %g s", error, session.timing.restock)
         await asyncio.sleep(session.timing.restock)
+
+
+async def with_retries(session: Session, step: Callable[[], Awaitable[None]]) -> None:
+    """For a controller that has no scheduler to retry it. A shortage has had its own wait."""
+    pause = _POLLS_BETWEEN_TRIES * session.timing.poll
+    for _ in range(_RETRIES):
+        try:
+            return await when_in_stock(session, step)
+        except NoCapacityError:
+            raise
+        except TransientError as error:
+            session.log.warning("%s; trying again in %g s", error, pause)
+        await session.fleet.disconnect(list(session.fleet.known.values()))
+        await asyncio.sleep(pause)
+    return await when_in_stock(session, step)
 
 
 async def _raise_unless_succeeded(session: Session) -> None:

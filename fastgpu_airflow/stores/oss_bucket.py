@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import oss2
 import requests
 import tenacity
-from alibabacloud_credentials.exceptions import CredentialException
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.accounts.keys import Keys
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.specs.errors import ConfigError, FastGPUError, TransientError
 from fastgpu_airflow.specs.timing import Timing
@@ -23,6 +23,7 @@ from fastgpu_airflow.waiting import retry_options
 
 T = TypeVar("T")
 _URL_SECONDS = 12 * 3600
+_GRANT_SECONDS = 7 * 86400 - 300
 _PASSING_STATUSES = (408, 429, oss2.exceptions.OSS_INCONSISTENT_ERROR_STATUS)
 _PASSING_CODES = ("NoSuchUpload", "RequestTimeout", "InvalidDigest")
 _ADVICE = {
@@ -46,7 +47,7 @@ class OssPlace:
         if not oss2.utils.is_valid_bucket_name(name):
             raise ConfigError(f"{location}: {name!r} is not a valid bucket name")
         self.location, self._account, self._timing = location, account, timing
-        self._keys = _Keys(account.credentials())
+        self._keys = Keys(account)
         endpoint = account.oss_endpoint or f"https://oss-{account.region}.aliyuncs.com"
         internal = account.oss_node_endpoint or f"https://oss-{account.region}-internal.aliyuncs.com"
         self.bucket = self._client(name, endpoint)
@@ -57,6 +58,7 @@ class OssPlace:
         return self.key.rstrip("/") + "/" if self.key.strip("/") else ""
 
     def call(self, action: Callable[..., T], *args: Any, **options: Any) -> T:
+        @self._keys.surviving_rotation()
         def once() -> T:
             try:
                 return action(*args, **options)
@@ -81,34 +83,37 @@ class OssPlace:
 
     def form_grant(self) -> Json:
         """A PostObject policy for this folder alone. oss2 has no helper for one."""
-        keys, now = self._keys.get_credentials(), datetime.now(UTC)
+        # Nodes use it, so this process would never hear that its key had been revoked.
+        self._keys.read_again(max_age=self._timing.tend)
+        keys, now = self.call(self._keys.get_credential), datetime.now(UTC)
         scope = [f"{now:%Y%m%d}", self._account.region, "oss", "aliyun_v4_request"]
         fields = {
             "x-oss-signature-version": "OSS4-HMAC-SHA256",
-            "x-oss-credential": "/".join([keys.get_access_key_id(), *scope]),
+            "x-oss-credential": "/".join([keys.access_key_id, *scope]),
             "x-oss-date": f"{now:%Y%m%dT%H%M%SZ}",
-            **({"x-oss-security-token": keys.get_security_token()} if keys.get_security_token() else {}),
+            **({"x-oss-security-token": keys.security_token} if keys.security_token else {}),
         }
         conditions = [
             {"bucket": self.bucket.bucket_name},
             ["starts-with", "$key", self.folder],
             *({name: value} for name, value in fields.items()),
         ]
-        expiration = f"{now + timedelta(days=7, minutes=-5):%Y-%m-%dT%H:%M:%S.000Z}"
+        expiration = f"{now + timedelta(seconds=_GRANT_SECONDS):%Y-%m-%dT%H:%M:%S.000Z}"
         policy = base64.b64encode(json.dumps({"expiration": expiration, "conditions": conditions}).encode())
-        signature = f"aliyun_v4{keys.get_access_key_secret()}".encode()
+        signature = f"aliyun_v4{keys.access_key_secret}".encode()
         for text in (*map(str.encode, scope), policy):
             signature = hmac.digest(signature, text, "sha256")
         return {
             "url": self.signed_url("key").partition("key?")[0],
             "prefix": self.folder,
+            "seconds": min(_GRANT_SECONDS, keys.seconds_left),
             "fields": {**fields, "policy": policy.decode(), "x-oss-signature": signature.hex()},
         }
 
     def _client(self, name: str, endpoint: str) -> Any:
         is_own_domain = not str(urlsplit(endpoint).hostname).endswith(".aliyuncs.com")
         return oss2.Bucket(
-            oss2.ProviderAuthV4(self._keys),
+            oss2.ProviderAuthV4(_Provider(self._keys)),
             endpoint,
             name,
             is_cname=is_own_domain,
@@ -128,17 +133,12 @@ class OssPlace:
         return kind(f"{self.location}: {reason} ({code})", code)
 
 
-class _Keys(oss2.credentials.CredentialsProvider):  # type: ignore[misc]
+class _Provider(oss2.credentials.CredentialsProvider):  # type: ignore[misc]
     """Lets oss2 use the same rotating credentials as the ECS client."""
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
 
     def get_credentials(self) -> Any:
-        try:
-            keys = self._client.get_credential()
-        except CredentialException:
-            raise ConfigError(
-                "no Alibaba Cloud credentials were found; give an access key or a role"
-            ) from None
+        keys = self._keys.get_credential()
         return oss2.credentials.Credentials(keys.access_key_id, keys.access_key_secret, keys.security_token)

@@ -40,3 +40,14 @@ def test_a_failure_after_a_warning_is_put_down_to_it(tmp_path, code, echo, heede
     assert deadlines.explain(ending) == ending
     deadlines.warn("reclaimed")
     assert deadlines.explain(ending) == {**ending, "outcome": "reclaimed", "heeded_notice": heeded}
+
+
+@pytest.mark.parametrize(
+    ("grant", "warned", "stop"), [(600, False, None), (400, True, None), (250, True, "lease_ended")]
+)
+def test_a_grant_ends_the_job_too_but_not_while_its_keys_await_renewal(tmp_path, grant, warned, stop):
+    """Keys are renewed with 900 seconds left, and a round of tending may be minutes late."""
+    deadlines = Deadlines(tmp_path / "notice")
+    deadlines.lease_ends, deadlines.grant_ends = time.time() + 7200, time.time() + grant
+    assert deadlines.check(None, TIMING) == stop
+    assert (tmp_path / "notice").exists() == warned

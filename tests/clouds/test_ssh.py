@@ -141,3 +141,10 @@ async def test_a_host_that_is_down_is_named_and_keeps_no_other_from_being_cleane
     assert [node.id for node in await nodes_of(hosts, run)] == ["ssh_host_a"]
     await hosts.step("release", run)
     assert await nodes_of(hosts, run) == []
+
+
+async def test_a_host_without_the_checksum_library_is_refused(hosts, monkeypatch):
+    await hosts.step("prepare", hosts.describe())
+    monkeypatch.setattr("fastgpu_airflow.clouds.hosts._CHECKSUM_LIBRARY", "liblzma.so.999")
+    with pytest.raises(ConfigError, match=r"needs liblzma\.so"):
+        await hosts.step("prepare", hosts.describe())

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 import tenacity
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.accounts.keys import Keys
 from fastgpu_airflow.clouds.alibaba.errors import classify
-from fastgpu_airflow.specs.errors import ConfigError, FastGPUError, NoCapacityError, TransientError
+from fastgpu_airflow.specs.errors import FastGPUError, NoCapacityError, TransientError
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.waiting import retry_options
 
@@ -25,6 +26,7 @@ class Api:
 
     def __init__(self, package: str, endpoint: str | None, account: AlibabaAccount, timing: Timing) -> None:
         self._package, self._endpoint, self._account, self._timing = package, endpoint, account, timing
+        self._keys = Keys(account)
         self._client: Any = None
         self._has_answered = False
 
@@ -63,7 +65,10 @@ class Api:
                 return
 
     def _send(self, action: str, parameters: dict[str, Any]) -> dict[str, Any]:
-        from alibabacloud_credentials.exceptions import CredentialException
+        with self._keys.surviving_rotation():
+            return self._exchange(action, parameters)
+
+    def _exchange(self, action: str, parameters: dict[str, Any]) -> dict[str, Any]:
         from Tea.exceptions import TeaException
 
         request = getattr(import_module(f"{self._package}.models"), f"{action}Request")()
@@ -73,11 +78,9 @@ class Api:
         assert given.keys() <= {*request.to_map(), *(k for k, v in given.items() if v == [])}, action
         try:
             body = self._method(action)(request).body
-        except CredentialException:
-            raise ConfigError(
-                "no Alibaba Cloud credentials were found; give an access key or a role"
-            ) from None
         except TeaException as error:
+            if isinstance(cause := getattr(error, "inner_exception", None), FastGPUError):
+                raise cause from None  # From our keys, and wrapped by the SDK.
             if not error.code:  # Its text would quote the request, user data included.
                 raise self._silence(action, error) from None
             said = (error.data or {}).get("Message") or ""
@@ -99,7 +102,7 @@ class Api:
 
             url = urlsplit(self._endpoint or "https://")
             config = Config(
-                credential=self._account.credentials(),
+                credential=self._keys,
                 region_id=self._account.region,
                 protocol=url.scheme,
                 endpoint=url.netloc or None,

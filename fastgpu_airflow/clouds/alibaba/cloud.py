@@ -5,6 +5,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from fastgpu_airflow.accounts import Access
@@ -15,7 +16,7 @@ from fastgpu_airflow.clouds.alibaba.api import Api, rows, tag_list
 from fastgpu_airflow.clouds.alibaba.catalogue import Catalogue, spot_strategy
 from fastgpu_airflow.clouds.alibaba.network import Network
 from fastgpu_airflow.clouds.alibaba.permissions import missing_permissions
-from fastgpu_airflow.clouds.base import Node, Offer, Process
+from fastgpu_airflow.clouds.base import Node, Offer, Parking, Process
 from fastgpu_airflow.clouds.keys import ClusterKeys, derive_secret
 from fastgpu_airflow.specs.errors import (
     ConfigError,
@@ -106,11 +107,7 @@ class AlibabaCloud:
         )
 
     async def mark_holding_results(self, nodes: Sequence[Node]) -> None:
-        ids, tags = [node.id for node in nodes], tag_list({instances.HOLDS_RESULTS: "true"})
-        for start in range(0, len(ids), _BATCH):
-            await self._ecs.call(
-                "TagResources", ResourceType="instance", ResourceId=ids[start : start + _BATCH], Tag=tags
-            )
+        await self._tag(nodes, {instances.HOLDS_RESULTS: "true"})
 
     async def park(self, nodes: Sequence[Node], expires: float) -> None:
         try:
@@ -120,9 +117,13 @@ class AlibabaCloud:
             await self.wake(billed)
         finally:
             await self._drive(nodes, "StopInstances", "Running", "Stopped", StoppedMode="StopCharging")
+        now = self._timing.now()
+        await together(self._note(n, Parking(n.parking.seconds, now)) for n in nodes if not n.parking.since)
 
     async def wake(self, nodes: Sequence[Node]) -> None:
+        now = self._timing.now()
         await self._drive(nodes, "StartInstances", "Stopped", "Running")
+        await together(self._note(n, Parking(n.parking.total(now))) for n in nodes if n.parking.since)
 
     async def delete(self, nodes: Sequence[Node]) -> None:
         await self._drive(nodes, "DeleteInstances", None, None, Force=True)
@@ -132,6 +133,16 @@ class AlibabaCloud:
 
     async def close(self) -> None:
         """Each agent's connection closes with its process."""
+
+    async def _tag(self, nodes: Sequence[Node], tags: dict[str, str]) -> None:
+        for start in range(0, len(nodes), _BATCH):
+            ids = [node.id for node in nodes[start : start + _BATCH]]
+            await self._ecs.call("TagResources", ResourceType="instance", ResourceId=ids, Tag=tag_list(tags))
+
+    async def _note(self, node: Node, parking: Parking) -> None:
+        """In a tag, since nodes are parked when the store fails. Only the cost estimate depends on it."""
+        with suppress(FastGPUError):
+            await self._tag([node], instances.parking_tag(parking))
 
     async def _drive(
         self, nodes: Sequence[Node], action: str, start: str | None, goal: str | None, **parameters: Any

@@ -8,13 +8,14 @@ from urllib.parse import quote, unquote
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
 from fastgpu_airflow.clouds.alibaba.api import Api, rows, tag_list
-from fastgpu_airflow.clouds.base import Node, Offer
+from fastgpu_airflow.clouds.base import Node, Offer, Parking
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
 
 CLUSTER = "fastgpu-cluster"
 DEPLOYMENT = "fastgpu-deployment"
 HOLDS_RESULTS = "fastgpu-holds-results"
+PARKING = "fastgpu-parking"
 _OFFER = "fastgpu-offer"
 _ORIGIN = "fastgpu-origin-"
 _TAG_LENGTH = 128
@@ -80,6 +81,7 @@ def to_node(instance: dict[str, Any]) -> Node:
         holds_results=HOLDS_RESULTS in tags,
         # A new instance passes through Stopped too.
         parked=HOLDS_RESULTS in tags and instance["Status"] in ("Stopping", "Stopped"),
+        parking=_parking(tags.get(PARKING, ""), instance["Status"]),
         reclaiming="Recycling" in rows(instance, "OperationLocks.LockReason.LockReason"),
     )
 
@@ -91,3 +93,13 @@ def format_time(when: float) -> str:
 
 def _parse_time(text: str | None) -> float | None:
     return datetime.fromisoformat(text).timestamp() if text else None
+
+
+def parking_tag(parking: Parking) -> dict[str, str]:
+    return {PARKING: f"{parking.seconds:.0f}_{parking.since or 0:.0f}"}
+
+
+def _parking(tag: str, status: str) -> Parking:
+    """A stop whose end nobody noted counts as billed."""
+    seconds, since = map(float, (tag or "0_0").split("_"))
+    return Parking(seconds, since if since and status in ("Stopping", "Stopped") else None)

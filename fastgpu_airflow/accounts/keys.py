@@ -1,0 +1,84 @@
+"""An account's current keys, for the ECS and OSS clients alike. These calls block."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.specs.errors import ConfigError, FastGPUError, TransientError
+
+# No token is issued for less, and the SDK replaces those that it fetches this long before their end.
+_ASSUMED_SECONDS = 15 * 60
+# OSS may answer a HEAD request with a bare status.
+_REFUSALS = re.compile(r"InvalidAccessKeyId.*|.*Signature.*|.*SecurityToken.*|403")
+
+# The SDK logs each failed refresh with its signed URL. A filter outlasts any logging configuration.
+logging.getLogger("credentials").addFilter(lambda _: False)
+
+
+class Key(NamedTuple):
+    """The first five fields are those that the ECS client reads."""
+
+    access_key_id: str
+    access_key_secret: str
+    security_token: str | None
+    provider_name: str
+    type: str
+    seconds_left: float
+
+
+class Keys:
+    def __init__(self, account: AlibabaAccount) -> None:
+        self._account, self._in_use, self._read_at = account, account, time.monotonic()
+
+    def get_credential(self) -> Key:
+        """Named as the ECS client calls it."""
+        try:
+            source = self._in_use.credentials().cloud_credential
+            key = source.provider.get_credentials()
+        except Exception as error:  # noqa: BLE001 - the SDK lets its HTTP and JSON errors through
+            raise _explain(str(error)) from None
+        pair = key.get_access_key_id(), key.get_access_key_secret()
+        return Key(*pair, key.get_security_token(), key.get_provider_name(), source.type_name, _life(key))
+
+    def read_again(self, max_age: float = 0) -> None:
+        """Take up a rotated key or a renewed token. If the account cannot be read, the old ones stay."""
+        if time.monotonic() - self._read_at >= max_age:
+            self._read_at = time.monotonic()
+            with suppress(Exception):
+                self._in_use = self._account.latest()
+
+    @contextmanager
+    def surviving_rotation(self) -> Iterator[None]:
+        """A call that is refused for its keys is worth repeating if the account has others by now."""
+        used = self._in_use
+        try:
+            yield
+        except ConfigError as error:
+            if _REFUSALS.fullmatch(error.code):
+                self.read_again()
+                if self._in_use.credentials() is not used.credentials():
+                    raise TransientError("the account's keys have just been replaced") from None
+            raise
+
+
+def _life(key: Any) -> float:
+    if not key.get_security_token():
+        return float("inf")
+    expiration = key.get_expiration() or 0
+    return expiration - time.time() if expiration > 0 else _ASSUMED_SECONDS
+
+
+def _explain(said: str) -> FastGPUError:
+    """The SDK's text may quote a signed URL or a token, so only a status and a code are taken from it."""
+    status = int(found[1]) if (found := re.search(r"http_code[:=] ?(\d{3})", said)) else 0
+    code = found[1] if (found := re.search(r'"Code": ?"([\w.]+)"', said)) else ""
+    passing = status >= 500 or status in (408, 429) or "Throttling" in code
+    if not passing and "any of the providers" in said:
+        return ConfigError("no Alibaba Cloud credentials were found; give an access key or a role")
+    if not passing and status >= 400:
+        return ConfigError(f"the role's keys were refused ({code or status}); check the role and key", code)
+    return TransientError(f"could not get temporary keys for the role ({code or status or 'no answer'})")
