@@ -52,6 +52,7 @@ class Checkpoints:
         self._pins = Pins(home)
         self._attempt = self._serial = 0
         self._heartbeat_pause = 0.0
+        self._last: _Snapshot | None = None
         self._earlier: list[Json] = []
         self._published: list[Json] = []
         self._lock = threading.Lock()
@@ -83,7 +84,7 @@ class Checkpoints:
 
     def open_ledger(self, attempt: int) -> None:
         """Carry on with the rows that were published before the agent was restarted, if any."""
-        self._attempt = attempt
+        self._attempt, self._last = attempt, None
         self._ledger.clear()
         self._backlog.clear()
         shutil.rmtree(self._pins.root, ignore_errors=True)
@@ -130,7 +131,10 @@ class Checkpoints:
             rest = Rest(self._look(), ended)
         self.save_some(attempt, None)
         rest.until, rest.needed = (_FOREVER, 0.0) if deliberately else (ended, _FOREVER)
-        if not self._send(attempt, self._number(rest)):
+        # A retry keeps its number, and so the parts that it has sent.
+        if self._last is None or self._last.rest.state != rest.state:
+            self._last = self._number(rest)
+        if self._last not in self._ledger and not self._send(attempt, self._last):
             raise AgentError("a checkpoint file is still being changed")
         self._publish(attempt)
 

@@ -183,6 +183,18 @@ async def test_a_log_beside_the_checkpoint_is_restored_with_it_and_its_end_is_ke
     assert "[train0]" not in alibaba.text
 
 
+async def test_a_last_checkpoint_whose_upload_fails_late_is_not_sent_again_from_the_start(alibaba):
+    run = alibaba.describe(PRELUDE + "head -c 20000000 /dev/urandom > model", nodes=1)
+    alibaba.set_timing(quiet=60, retry=60)
+    oss = alibaba.emulator.oss
+    refusal = oss.faults.fail("AccessDenied", operation="PostObject", prefix="run/_state/ledgers/", times=3)
+
+    assert (await alibaba.whole(run))["outcome"] == "succeeded"
+    sent = [each for each in oss.requests if each.operation == "PostObject" and "/snapshots/" in each.key]
+    assert refusal.hits == 3
+    assert len(sent) == 3  # Two parts and their list.
+
+
 async def test_only_the_newest_few_are_kept(local):
     script = f"for n in 1 2 3 4; do echo $n > last; until [ -e {local.folder}/$n ]; do sleep 0.05; done; done"
     run = local.describe(PRELUDE + script, nodes=1, keep_checkpoints=2)
