@@ -51,7 +51,7 @@ def judge(job: Job, node_ids: list[str], endings: list[Json]) -> tuple[Outcome, 
         case Outcome.NODE_LOST:
             heading = ending.get("reason", f"{node} restarted, or its agent died")
         case Outcome.LEASE_ENDED:
-            heading = "the lease ran out, because nothing watched the run"
+            heading = "the lease or the upload grant ran out, because nothing watched the run"
         case _:
             heading = "the job was stopped"
     return outcome, "\n  ".join([heading, *tail])
