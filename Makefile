@@ -23,9 +23,8 @@ lint: $(INSTALLED)
 chaos: $(INSTALLED) system-packages
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: $(INSTALLED)
-	$(BIN)/python benchmarks/import_time.py
-	$(BIN)/python benchmarks/agent_memory.py
+bench: $(INSTALLED) system-packages
+	$(BIN)/python -m benchmarks $(ARGS)
 
 system-packages:
 	@.ci/system-packages
