@@ -28,6 +28,11 @@ class Records:
             raise self._taken(f"is in use by the run {journal.run['name']}")
         return journal
 
+    def require_journal(self) -> Journal:
+        if (journal := self.journal()) is None:
+            raise TransientError("another step has just wound this run up")
+        return journal
+
     def manifest(self) -> Json | None:
         data = self._store.read(layout.MANIFEST)
         manifest = readable(data, "manifest") if data is not None else None
@@ -55,9 +60,7 @@ class Records:
     def update(self, change: Callable[[Journal], object]) -> Journal:
         """Reads afresh, so that what another step has recorded meanwhile stays."""
         with self._updating:
-            journal = self.journal()
-            if journal is None:
-                raise TransientError("another step has just wound this run up")
+            journal = self.require_journal()
             before = journal.encode()
             change(journal)
             if (after := journal.encode()) != before:

@@ -22,6 +22,7 @@ from fastgpu_airflow.stores.base import Store, Vantage
 from fastgpu_airflow.waiting import in_background
 
 _VANTAGES = {"local": Vantage.THIS_MACHINE, "alibaba": Vantage.ALIBABA_CLOUD}
+_NO_OUTPUT = "output: this step needs one; pass it here or to an earlier step"
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,13 @@ class Session:
     @property
     def store(self) -> Store:
         if self._store is None:
-            raise ConfigError("output: this step needs one; pass it here or to an earlier step")
+            raise ConfigError(_NO_OUTPUT)
         return self._store
 
     @property
     def records(self) -> Records:
-        assert self.store and self._records
+        if self._records is None:
+            raise ConfigError(_NO_OUTPUT)
         return self._records
 
     async def record(self, change: Callable[[Journal], object]) -> Journal:
