@@ -7,10 +7,28 @@ import itertools
 import socket
 from contextlib import ExitStack
 from ipaddress import IPv4Network
+from typing import Protocol
+
+
+class Addresses(Protocol):
+    """Where an emulator's instances get their addresses."""
+
+    cidr: str
+    """A range that holds them, and the callers of the API."""
+
+    def next_address(self) -> str: ...
+
+    def reserve_port(self) -> int:
+        """Return a port that is free on every address, and stays so."""
+
+    def listen(self, endpoint: tuple[str, int]) -> socket.socket:
+        """Return a listening socket on an instance's address, or on 127.0.0.1."""
 
 
 class AddressBlock:
     """Exclusive use of one 127.N.0.0/16 until it is closed or the process dies."""
+
+    cidr = "127.0.0.0/8"
 
     def __init__(self) -> None:
         self._held = ExitStack()
@@ -22,11 +40,13 @@ class AddressBlock:
         return next(self._addresses)
 
     def reserve_port(self) -> int:
-        """Return a port that is free on every address of the block, and stays so."""
         # While one address holds the port, the kernel gives it to nobody who binds all addresses.
         holder = self._held.enter_context(socket.socket())
         holder.bind((self._own_address, 0))
         return int(holder.getsockname()[1])
+
+    def listen(self, endpoint: tuple[str, int]) -> socket.socket:
+        return socket.create_server(endpoint)
 
     def close(self) -> None:
         self._held.close()

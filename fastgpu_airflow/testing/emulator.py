@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
-from .addresses import AddressBlock
+from .addresses import AddressBlock, Addresses
 from .clock import Clock
 from .compute.actions import ACTION_NAMES, ECS_VERSION, VPC_VERSION
 from .compute.catalogue import REGION, ZONES, Image
@@ -42,6 +42,7 @@ class Emulator:
     :param root: Where to keep objects and disks. By default, a temporary folder that is removed on exit.
     :param machines: What stands behind instances. By default, sandboxed SSH servers.
     :param delays: How long the cloud takes. `Delays.none()` makes it instant.
+    :param addresses: Where instances get their addresses. By default, a block on loopback.
     """
 
     region = REGION
@@ -49,7 +50,12 @@ class Emulator:
     oss: OssService
 
     def __init__(
-        self, root: Path | None = None, *, machines: Machines | None = None, delays: Delays | None = None
+        self,
+        root: Path | None = None,
+        *,
+        machines: Machines | None = None,
+        delays: Delays | None = None,
+        addresses: Addresses | None = None,
     ) -> None:
         self.clock = Clock()
         self.delays = delays or Delays()
@@ -58,14 +64,15 @@ class Emulator:
         self.quotas = Quotas()
         self._root = root
         self._machines = machines or SshMachines()
+        self._addresses = addresses
         self._keyring = Keyring(self.clock)
 
     def __enter__(self) -> Self:
         with ExitStack() as resources:
             root = self._root or Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="fastgpu-")))
-            addresses = AddressBlock()
-            resources.callback(addresses.close)
-            servers = BackgroundServers()
+            addresses = self._addresses or resources.enter_context(closing(AddressBlock()))
+            self._cidr = addresses.cidr
+            servers = BackgroundServers(addresses.listen)
             resources.callback(servers.close)
             self._start_compute(root.resolve() / "instances", addresses, servers)
             resources.callback(self._state.close)
@@ -88,7 +95,7 @@ class Emulator:
             "vpc_endpoint": self._vpc_url,
             "oss_endpoint": self._oss_url,
             "oss_node_endpoint": self._oss_node_url,
-            "allowed_cidrs": "127.0.0.0/8",
+            "allowed_cidrs": self._cidr,
             "ssh_port": str(self._state.fleet.ssh_port),
             "metadata_url": f"http://{METADATA_HOST}:{self._metadata.port}",
         }
@@ -183,7 +190,7 @@ class Emulator:
     def restore_link(self, instance_id: str) -> None:
         self.instance(instance_id).machine.restore_link()
 
-    def _start_compute(self, root: Path, addresses: AddressBlock, servers: BackgroundServers) -> None:
+    def _start_compute(self, root: Path, addresses: Addresses, servers: BackgroundServers) -> None:
         self._metadata = MetadataService(servers, self.clock, addresses.reserve_port())
         fleet = Fleet(
             root=root,
@@ -214,16 +221,16 @@ class Emulator:
 
     def _keep_time(self, resources: ExitStack) -> None:
         """Let machines boot and expire even while nobody calls the API."""
-        closing = threading.Event()
+        ending = threading.Event()
 
         def tick() -> None:
-            while not closing.wait(_TICK_SECONDS):
+            while not ending.wait(_TICK_SECONDS):
                 self._catch_up()
 
         ticker = threading.Thread(target=tick, name="emulator-clock", daemon=True)
         ticker.start()
         resources.callback(ticker.join)
-        resources.callback(closing.set)
+        resources.callback(ending.set)
 
     def _catch_up(self) -> None:
         with self._state.up_to_date():

@@ -25,7 +25,8 @@ class Listener(NamedTuple):
 
 
 class BackgroundServers:
-    def __init__(self) -> None:
+    def __init__(self, listen: Callable[[tuple[str, int]], socket.socket] = socket.create_server) -> None:
+        self._listen = listen
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(ThreadPoolExecutor(_WORKER_THREADS, "emulator-worker"))
         self._thread = threading.Thread(target=self._loop.run_forever, name="emulator-http", daemon=True)
@@ -34,7 +35,7 @@ class BackgroundServers:
 
     def serve(self, app: web.Application, address: str = "127.0.0.1", port: int = 0) -> Listener:
         """Serve `app` on one more address."""
-        listening = socket.create_server((address, port), backlog=512)
+        listening = self._listen((address, port))
         site = self._wait_for(self._start_site(app, listening))
         return Listener(f"http://{address}:{listening.getsockname()[1]}", lambda: self._wait_for(site.stop()))
 

@@ -29,8 +29,10 @@ def until(condition, seconds=420):
 
 
 class Deployment:
-    def __init__(self, home):
+    def __init__(self, home, folders=_FOLDERS, **changes):
+        """`folders` has each bundle's DAG files. Other keywords are settings, such as CORE__PARALLELISM."""
         self.home, self._processes, self._sessions = home, {}, []
+        self._dag_files = sum(len(list(folder.glob("*.py"))) for folder in folders.values())
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         url = f"http://127.0.0.1:{port}"
@@ -38,7 +40,7 @@ class Deployment:
             base_url=url, timeout=120, trust_env=False, headers={"Connection": "close"}
         )
         bundle = "airflow.dag_processing.bundles.local.LocalDagBundle"
-        bundles = [{"name": n, "classpath": bundle, "kwargs": {"path": str(p)}} for n, p in _FOLDERS.items()]
+        bundles = [{"name": n, "classpath": bundle, "kwargs": {"path": str(p)}} for n, p in folders.items()]
         settings = {
             "API__HOST": "127.0.0.1",
             "API__PORT": port,
@@ -61,7 +63,7 @@ class Deployment:
             **{
                 k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy") and "AIRFLOW" not in k
             },
-            **{f"AIRFLOW__{name}": str(value) for name, value in settings.items()},
+            **{f"AIRFLOW__{name}": str(value) for name, value in (settings | changes).items()},
             "AIRFLOW_HOME": str(home),
             "FASTGPU_HOME": str(home / "nodes"),
             "ALIBABA_CLOUD_ECS_METADATA_DISABLED": "true",
@@ -76,7 +78,8 @@ class Deployment:
             self._client.headers["Authorization"] = f"Bearer {until(self._token)}"
             until(
                 lambda: (
-                    self.query("select count(distinct fileloc) from dag") == [(3,)] or self.import_errors()
+                    self.query("select count(distinct fileloc) from dag") == [(self._dag_files,)]
+                    or self.import_errors()
                 )
             )
             assert self.import_errors() == []

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ..addresses import AddressBlock
+from ..addresses import Addresses
 from ..clock import Clock
 from ..machines import Gpu, Machines, MachineSpec
 from .instance import Delays, EndReason, Instance, State
@@ -36,7 +36,7 @@ class Fleet:
         clock: Clock,
         delays: Delays,
         machines: Machines,
-        addresses: AddressBlock,
+        addresses: Addresses,
         metadata: MetadataListeners,
     ) -> None:
         self.ssh_port = addresses.reserve_port()
