@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -25,14 +25,18 @@ class OssSource:
     def __init__(self, place: OssPlace) -> None:
         self._place = place
 
-    def items(self) -> Iterator[Json]:
+    def items(self, wanted: Callable[[str], bool] = lambda _: True) -> Iterator[Json]:
         place = self._place
         if place.key and not place.key.endswith("/"):
             with _tolerating("NoSuchKey"):
-                yield self._headed(place.key.rpartition("/")[2], place.key)
+                item = self._headed(place.key.rpartition("/")[2], place.key)
+                if wanted(item["path"]):
+                    yield item
                 return
-        for number, found in enumerate(o for o in place.objects(place.folder) if not o.key.endswith("/")):
-            path = found.key.removeprefix(place.folder)
+        folder = place.folder
+        named = ((found.key.removeprefix(folder), found) for found in place.objects(folder))
+        files = ((path, found) for path, found in named if not found.key.endswith("/") and wanted(path))
+        for number, (path, found) in enumerate(files):
             # Listing a link gives the link's own size. Asking about the first object proves that we may read.
             if number == 0 or found.type == "Symlink" or "Archive" in found.storage_class:
                 yield self._headed(path, found.key)
