@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.accounts.connection import Connection
 from fastgpu_airflow.clouds.local import home_folder
 from fastgpu_airflow.specs.errors import ConfigError
 from fastgpu_airflow.specs.run import DEFAULT_CONN_ID
@@ -17,19 +18,19 @@ from fastgpu_airflow.specs.run import DEFAULT_CONN_ID
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection
 
-    from fastgpu_airflow.accounts import Access
-
 
 class CommandAccess:
     async def alibaba(self) -> AlibabaAccount:
-        if "ALIYUN_DEFAULT_REGION" not in os.environ and _is_airflow_connection(DEFAULT_CONN_ID):
-            return await _airflow().alibaba()
+        if "ALIYUN_DEFAULT_REGION" not in os.environ and (
+            connection := Connection.from_environment(DEFAULT_CONN_ID)
+        ):
+            return connection.account()
         return AlibabaAccount.from_environment(os.environ)
 
     async def open_ssh(self, host: str) -> "SSHClientConnection":
         """A connection from `AIRFLOW_CONN_<ID>`, or else `[user@]host[:port]` as `~/.ssh/config` knows it."""
-        if _is_airflow_connection(host):
-            return await _airflow().open_ssh(host)
+        if connection := Connection.from_environment(host):
+            return await connection.open_ssh()
         import asyncssh
 
         try:
@@ -41,7 +42,9 @@ class CommandAccess:
     async def secret(self, reference: str) -> str:
         kind, _, name = reference.partition(":")
         if kind != "env":
-            return await _airflow().secret(reference)
+            from fastgpu_airflow.hooks.access import AirflowAccess
+
+            return await AirflowAccess(DEFAULT_CONN_ID).secret(reference)
         if name not in os.environ:
             raise ConfigError(f"{reference} is not set")
         return os.environ[name]
@@ -58,7 +61,7 @@ class CommandAccess:
 
 
 def has_account() -> bool:
-    return "ALIYUN_DEFAULT_REGION" in os.environ or _is_airflow_connection(DEFAULT_CONN_ID)
+    return "ALIYUN_DEFAULT_REGION" in os.environ or Connection.from_environment(DEFAULT_CONN_ID) is not None
 
 
 def deployment() -> str:
@@ -93,13 +96,3 @@ def _keep_first(file: Path, text: str) -> str:
     with suppress(FileExistsError):
         file.symlink_to(text)
     return str(file.readlink())
-
-
-def _is_airflow_connection(conn_id: str) -> bool:
-    return f"AIRFLOW_CONN_{conn_id.upper()}" in os.environ
-
-
-def _airflow() -> "Access":
-    from fastgpu_airflow.hooks.access import AirflowAccess
-
-    return AirflowAccess(DEFAULT_CONN_ID)

@@ -11,6 +11,7 @@ from fastgpu_airflow.cli import jobfile, report
 from fastgpu_airflow.cli.access import CommandAccess, deployment, has_account, sole_controller
 from fastgpu_airflow.lifecycle import reap as reaping
 from fastgpu_airflow.lifecycle import steps
+from fastgpu_airflow.lifecycle.prepare import Plan
 from fastgpu_airflow.lifecycle.session import Controller, Session
 from fastgpu_airflow.specs.errors import ConfigError, FastGPUError
 from fastgpu_airflow.specs.outcome import Outcome
@@ -23,18 +24,27 @@ _UNINTERRUPTIBLE = "Saving what exists and releasing the nodes; this cannot be i
 
 
 def plan(file: Path) -> int:
-    asyncio.run(_plan(_controller(), jobfile.load(file, deployment()), again=True, show=True))
+    asyncio.run(_plan(_controller(), jobfile.load(file, deployment()), again=True))
     return 0
 
 
 def run(file: Path, yes: bool, again: bool) -> int:
     controller, described = _controller(), jobfile.load(file, deployment())
-    rents = described.cluster.is_rented
+    asks = described.cluster.is_rented and not yes
+
+    async def work() -> int:
+        async with controller.session(described) as session:
+            if not asks:
+                planned = await _check(session, again)
+                if described.cluster.is_rented:
+                    report.show_plan(controller.log, described, planned)
+            return await _run(session)
+
     with sole_controller(described.name):
-        asyncio.run(_plan(controller, described, again, show=rents))
-        if rents and not yes:
+        if asks:  # Outside any event loop, which would keep Ctrl-C from the question.
+            asyncio.run(_plan(controller, described, again))
             report.confirm("Rent these machines?")
-        return asyncio.run(_run(controller, described))
+        return asyncio.run(work())
 
 
 def rescue(output: str, yes: bool) -> int:
@@ -80,17 +90,19 @@ def reap(outputs: list[str], dry_run: bool) -> int:
     return 0
 
 
-async def _plan(controller: Controller, described: Run, again: bool, show: bool) -> None:
+async def _plan(controller: Controller, described: Run, again: bool) -> None:
     async with controller.session(described) as session:
-        if not again and session.records.manifest():
-            raise ConfigError(
-                f"output: {described.output} already holds the result of an earlier run; "
-                "choose another output, or pass --again to move that result to _previous/"
-            )
-        _check_unfinished(session)
-        planned = await steps.prepare(session)
-    if show:
-        report.show_plan(controller.log, described, planned)
+        report.show_plan(controller.log, described, await _check(session, again))
+
+
+async def _check(session: Session, again: bool) -> Plan:
+    if not again and session.records.manifest():
+        raise ConfigError(
+            f"output: {session.run.output} already holds the result of an earlier run; "
+            "choose another output, or pass --again to move that result to _previous/"
+        )
+    _check_unfinished(session)
+    return await steps.prepare(session)
 
 
 def _check_unfinished(session: Session) -> None:
@@ -109,26 +121,25 @@ def _check_unfinished(session: Session) -> None:
     session.log.info("Taking up attempt %d, which an earlier command started", number)
 
 
-async def _run(controller: Controller, described: Run) -> int:
-    async with controller.session(described) as session:
-        training = asyncio.create_task(steps.with_retries(session, lambda: steps.train(session)))
+async def _run(session: Session) -> int:
+    training = asyncio.create_task(steps.with_retries(session, lambda: steps.train(session)))
 
-        def interrupt() -> None:
-            controller.log.warning(_UNINTERRUPTIBLE)
-            if not training.cancelling():
-                training.cancel()
+    def interrupt() -> None:
+        session.log.warning(_UNINTERRUPTIBLE)
+        if not training.cancelling():
+            training.cancel()
 
-        _on_interrupt(interrupt)
-        await asyncio.wait([training])
-        failure = None if training.cancelled() else training.exception()
-        try:
-            manifest = await steps.release(session)
-        except FastGPUError:
-            if failure:
-                controller.log.error("%s", failure)
-            raise
+    _on_interrupt(interrupt)
+    await asyncio.wait([training])
+    failure = None if training.cancelled() else training.exception()
+    try:
+        manifest = await steps.release(session)
+    except FastGPUError:
+        if failure:
+            session.log.error("%s", failure)
+        raise
     if manifest:
-        report.show_result(controller.log, manifest)
+        report.show_result(session.log, manifest)
     if training.cancelled():
         return INTERRUPTED
     if failure and not (manifest and manifest["outcome"] == "succeeded"):

@@ -1,6 +1,5 @@
 """What the hooks share: an Airflow connection read as an Alibaba Cloud account."""
 
-import os
 from typing import TYPE_CHECKING
 
 from airflow.sdk import BaseHook
@@ -10,9 +9,8 @@ from fastgpu_airflow.specs.errors import ConfigError
 from fastgpu_airflow.specs.run import DEFAULT_CONN_ID
 
 if TYPE_CHECKING:
-    from airflow.sdk import Connection
-
     from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+    from fastgpu_airflow.accounts.connection import Connection
 
 
 class AccountHook(BaseHook):
@@ -26,20 +24,14 @@ class AccountHook(BaseHook):
         self.conn_id = conn_id
 
     def account(self) -> "AlibabaAccount":
-        return read_account(self.conn_id)
-
-
-def read_account(conn_id: str) -> "AlibabaAccount":
-    from fastgpu_airflow.accounts.alibaba import AlibabaAccount
-
-    extra = read_connection(conn_id).extra_dejson
-    # The official provider's `alibaba_cloud` connections hold nothing but the key.
-    region = extra.get("region") or os.environ.get("ALIYUN_DEFAULT_REGION")
-    return AlibabaAccount.from_connection(conn_id, {**extra, "region": region})
+        return read_connection(self.conn_id).account()
 
 
 def read_connection(conn_id: str) -> "Connection":
+    from fastgpu_airflow.accounts.connection import FIELDS, Connection
+
     try:
-        return BaseHook.get_connection(conn_id)
+        found = BaseHook.get_connection(conn_id)
     except AirflowNotFoundException:
         raise ConfigError(f"Airflow has no connection {conn_id!r}") from None
+    return Connection(conn_id, **{name: getattr(found, name) for name in FIELDS}, extra=found.extra_dejson)
