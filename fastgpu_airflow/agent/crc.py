@@ -8,14 +8,16 @@ from functools import lru_cache
 _POLYNOMIAL = 0xC96C5795D7870F42
 # The algorithm is bit-reflected: the top bit is x to the power of zero.
 _ONE = 1 << 63
+# Below this, handing the GIL to another thread and back takes longer than the sum.
+_BRIEF_BYTES = 64 << 10
 
-_crc64 = ctypes.CDLL("liblzma.so.5").lzma_crc64
-_crc64.argtypes = (ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64)
-_crc64.restype = ctypes.c_uint64
+_brief, _long = (load("liblzma.so.5").lzma_crc64 for load in (ctypes.PyDLL, ctypes.CDLL))
+_brief.argtypes = _long.argtypes = (ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64)
+_brief.restype = _long.restype = ctypes.c_uint64
 
 
 def crc64(data: bytes, start: int = 0) -> int:
-    return int(_crc64(data, len(data), start))
+    return int((_brief if len(data) < _BRIEF_BYTES else _long)(data, len(data), start))
 
 
 def combine(first: int, second: int, second_length: int) -> int:

@@ -6,7 +6,9 @@ import base64
 import http.client
 import random
 import re
+import socket
 import ssl
+import struct
 import threading
 import time
 from contextlib import contextmanager
@@ -15,57 +17,62 @@ from typing import Callable, Iterable, Iterator, TypeVar
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from .http1 import Connection, ProtocolError, Response
 from .wire import AgentError
 
 T = TypeVar("T")
 CRC_HEADER = "x-oss-hash-crc64ecma"
 _TIMEOUT = 60
 _MAX_REDIRECTS = 10
-# A step that is tried again signs with fresh keys.
-_PASSING_CODES = ("RequestTimeout", "SecurityTokenExpired")
 _MEANINGS = {412: "the file changed while it was being fetched", 416: "the file is empty or has shrunk"}
+_URL = re.compile(r"(https?://[^/?#]*)/?([!-~]*)", re.IGNORECASE)
 _tls = lru_cache(maxsize=1)(ssl.create_default_context)
+
+
+class ExpiredError(AgentError):
+    """Only a controller can help, by signing with fresh keys."""
 
 
 class _Kept(threading.local):
     def __init__(self) -> None:
-        self.connections: dict[tuple[str, str], http.client.HTTPConnection] = {}
+        self.connections: dict[str, Connection] = {}
 
 
 _kept = _Kept()
 
 
 @contextmanager
-def request(
-    method: str, url: str, headers: dict[str, str], body: Iterable[bytes] | None = None
-) -> Iterator[http.client.HTTPResponse]:
-    """A successful response. Read it to its end, so that the connection can be used again."""
+def request(method: str, url: str, headers: dict[str, str], body: Iterable[bytes] = ()) -> Iterator[Response]:
+    """A successful response. Read it to its end, so that the connection can be used again.
+
+    A body needs its Content-Length among the headers.
+    """
     for _ in range(_MAX_REDIRECTS):
-        target = urlsplit(url)
-        host = (target.scheme, target.netloc)
-        connection = _kept.connections.pop(host, None) or _connect(target)
+        origin, head = _head(method, url, headers)
+        connection = _kept.connections.pop(origin, None)
         try:
-            path = (target.path or "/") + ("?" + target.query if target.query else "")
-            connection.request(method, path, body, {**headers, **_basic("Authorization", target)})
-            response = connection.getresponse()
-            if method == "GET" and response.status // 100 == 3 and "Location" in response.headers:
-                url = _redirected(target, response.headers["Location"])
-                continue
+            connection = connection or Connection(_connect(urlsplit(origin)))
+            connection.send(head, body)
+            response = Response(connection, method)
             if response.status >= 300:
-                raise _refusal(target, response)
+                if method != "GET" or response.status >= 400 or "Location" not in response.headers:
+                    raise _refusal(urlsplit(origin), response)
+                url = _redirected(urlsplit(url), response.headers["Location"])
+                continue
             yield response
-            if response.isclosed():
-                _kept.connections[host] = connection
+            if response.frees_connection:
+                _kept.connections[origin], connection = connection, None
             return
         except ssl.SSLCertVerificationError as error:
             reason = f"its certificate is not trusted: {error.verify_message}"
-            raise AgentError(f"{target.hostname}: {reason}", permanent=True) from None
-        except (ConnectionError, http.client.HTTPException) as error:
-            raise AgentError(f"{target.hostname}: {type(error).__name__}") from None
+            raise AgentError(f"{urlsplit(origin).hostname}: {reason}", permanent=True) from None
+        except (ProtocolError, ConnectionError, BlockingIOError, http.client.HTTPException) as error:
+            reason = str(error) if isinstance(error, ProtocolError) else type(error).__name__
+            raise AgentError(f"{urlsplit(origin).hostname}: {reason}") from None
         finally:
-            if host not in _kept.connections:
+            if connection:
                 connection.close()
-    raise AgentError(f"{target.hostname} redirects without end", permanent=True)
+    raise AgentError(f"{urlsplit(origin).hostname} redirects without end", permanent=True)
 
 
 def retrying(action: Callable[[], T], seconds: float) -> T:
@@ -76,7 +83,7 @@ def retrying(action: Callable[[], T], seconds: float) -> T:
             return action()
         except (AgentError, OSError) as error:
             deadline = deadline or time.monotonic() + seconds
-            if is_hopeless(error) or time.monotonic() + pause > deadline:
+            if is_hopeless(error) or isinstance(error, ExpiredError) or time.monotonic() + pause > deadline:
                 raise
         time.sleep(pause * random.uniform(0.5, 1))
         pause = min(pause * 3, 10)
@@ -93,16 +100,53 @@ def escape(url: str, encoding: str = "utf-8") -> str:
 
 
 def _redirected(origin: SplitResult, location: str) -> str:
-    url = urljoin(origin.geturl(), escape(location, "latin-1"))  # As which http.client read the header.
+    url = urljoin(origin.geturl(), escape(location, "latin-1"))  # As which the header was read.
     if urlsplit(url).scheme not in ("https", origin.scheme):
         raise AgentError(f"{origin.hostname} redirects to an address that is not HTTPS", permanent=True)
     return url
 
 
-def _connect(target: SplitResult) -> http.client.HTTPConnection:
+def _head(method: str, url: str, headers: dict[str, str]) -> tuple[str, bytes]:
+    """The URL's origin, and all of the request but its body."""
+    parts = _URL.fullmatch(url.partition("#")[0])
+    lines = _lines(headers)
+    if parts is None or not lines.count("\n") == lines.count("\r") == len(headers):
+        raise AgentError("an address or a header has characters that HTTP cannot carry", permanent=True)
+    origin, path = parts.groups()
+    return origin, f"{method} /{path} HTTP/1.1\r\n{_lines_for(origin)}{lines}\r\n".encode("latin-1")
+
+
+def _lines(headers: dict[str, str]) -> str:
+    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+
+
+@lru_cache(maxsize=256)
+def _lines_for(origin: str) -> str:
+    target = urlsplit(origin)
+    return _lines({"Host": target.netloc.rpartition("@")[2], **_basic("Authorization", target)})
+
+
+def _connect(target: SplitResult) -> socket.socket:
     host = target.netloc.rpartition("@")[2]
+    connection = (
+        http.client.HTTPConnection(host, timeout=_TIMEOUT) if target.scheme == "http" else _securely(host)
+    )
+    try:
+        connection.connect()
+    except BaseException:
+        connection.close()
+        raise
+    connected: socket.socket = connection.sock
     if target.scheme == "http":
-        return http.client.HTTPConnection(host, timeout=_TIMEOUT)
+        # Python's own timeout polls before each call, and so hands the GIL over twice as often.
+        connected.settimeout(None)
+        limit = struct.pack("ll", *divmod(int(_TIMEOUT * 1e6), 10**6))
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            connected.setsockopt(socket.SOL_SOCKET, option, limit)
+    return connected
+
+
+def _securely(host: str) -> http.client.HTTPConnection:
     proxy_url = getproxies().get("https")
     if not proxy_url or proxy_bypass(host):
         return http.client.HTTPSConnection(host, timeout=_TIMEOUT, context=_tls())
@@ -121,9 +165,11 @@ def _basic(header: str, url: SplitResult) -> dict[str, str]:
     return {header: "Basic " + base64.b64encode(login.encode()).decode()}
 
 
-def _refusal(target: SplitResult, response: http.client.HTTPResponse) -> AgentError:
+def _refusal(target: SplitResult, response: Response) -> AgentError:
     code = re.search(rb"<Code>([\w.]+)</Code>", response.read(4096))
     reason = code[1].decode() if code else response.reason
-    passing = response.status >= 500 or response.status in (408, 429) or reason in _PASSING_CODES
-    reason = _MEANINGS.get(response.status, reason)
-    return AgentError(f"{target.hostname} answered {response.status}: {reason}", permanent=not passing)
+    message = f"{target.hostname} answered {response.status}: {_MEANINGS.get(response.status, reason)}"
+    if reason == "SecurityTokenExpired":
+        return ExpiredError(message)
+    passing = response.status >= 500 or response.status in (408, 429) or reason == "RequestTimeout"
+    return AgentError(message, permanent=not passing)

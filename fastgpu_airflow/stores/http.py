@@ -3,11 +3,11 @@
 import re
 import socket
 from collections.abc import Iterator
-from email.message import Message
 from urllib.parse import unquote, urlsplit
 
 from fastgpu_airflow.agent import web
 from fastgpu_airflow.agent.files import is_safe
+from fastgpu_airflow.agent.http1 import Headers
 from fastgpu_airflow.agent.wire import AgentError, Json
 from fastgpu_airflow.specs.errors import ConfigError, TransientError
 from fastgpu_airflow.specs.run import redact
@@ -54,7 +54,7 @@ class UrlSource:
     def fingerprint(self, item: Json) -> str:
         return str(item["sha256"] or item["version"])
 
-    def _first_byte(self) -> Message:
+    def _first_byte(self) -> Headers:
         headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity", "User-Agent": "fastgpu"}
         with web.request("GET", self._url, headers) as response:
             return response.headers
@@ -67,7 +67,7 @@ def _has_address(url: str) -> bool:
         return False
 
 
-def _unless_changed(reply: Message) -> dict[str, str]:
+def _unless_changed(reply: Headers) -> dict[str, str]:
     """Request headers that keep the pieces of two versions from being joined."""
     if reply.get("ETag", "").startswith('"'):
         return {"If-Match": reply["ETag"]}
