@@ -5,7 +5,6 @@ leaves one behind, and nothing changes in the namespace that it was started in.
 """
 
 import ctypes
-import itertools
 import os
 import subprocess
 from collections.abc import Iterator
@@ -67,7 +66,6 @@ class Network:
     def __init__(self) -> None:
         self.hosts: dict[str, Host] = {}
         self._addresses = map(str, self.block.hosts())
-        self._ports = (f"port{number}" for number in itertools.count())
 
     def __enter__(self) -> Self:
         self.controller = self._new_host()
@@ -85,18 +83,23 @@ class Network:
 
     def add_host(self, mbit: float | None = None) -> Host:
         """Plug in a new host, whose link carries `mbit` Mbit/s each way, or as much as the machine can."""
-        host, port = self._new_host(), next(self._ports)
+        host = self._new_host()
         self.controller.configure(
             "ip",
-            f"link add name {port} type veth peer name eth0 netns {host.path}",
-            f"link set dev {port} master eth0 up",
+            f"link add name {host.address} type veth peer name eth0 netns {host.path}",
+            f"link set dev {host.address} master eth0 up",
         )
         host.configure("ip", *self._interface_up(host))
         if mbit is not None:
-            # A queue shapes only what leaves a device, so each end of the cable needs one.
-            for end, device in ((self.controller, port), (host, "eth0")):
-                end.configure("tc", f"qdisc add dev {device} root tbf rate {mbit}mbit {_BUCKET}")
+            self.shape(host, mbit)
         return host
+
+    def shape(self, host: Host, mbit: float | None) -> None:
+        """Change the speed of a host's link."""
+        queue = "noqueue" if mbit is None else f"tbf rate {mbit}mbit {_BUCKET}"
+        # A queue shapes only what leaves a device, so each end of the cable needs one.
+        for end, device in ((self.controller, host.address), (host, "eth0")):
+            end.configure("tc", f"qdisc replace dev {device} root {queue}")
 
     def _new_host(self) -> Host:
         host = Host(next(self._addresses))
