@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from .wire import Json
+
 MANIFEST = "_manifest.json"
 NODES = "_nodes/"
 LOGS = "_logs/"
@@ -63,6 +65,12 @@ def part_of(key: str) -> tuple[str, str, int]:
     """What `part_key` made this key from."""
     name, sender, batch = key.rsplit(".", 2)
     return name, sender, int(batch)
+
+
+def parts_named_by(index: Json) -> set[str]:
+    """Those of its files, and those that have gone ahead of files that are still growing."""
+    of_files = (key for entry in index["files"].values() for key, _ in entry.get("parts", ()))
+    return {*of_files, *index.get("ahead", ())}
 
 
 def index_key(attempt: int, rank: int) -> str:

@@ -6,11 +6,15 @@ import math
 import threading
 import time
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from . import layout
 from .files import Found, sha256_of, walk
 from .home import Home, recall, remember
+from .parallel import Workers
+from .parts import Head
 from .upload import Outgoing, Uploader
 from .wire import AgentError, Json
 
@@ -19,6 +23,8 @@ _RESEND_BYTES_PER_SECOND = 100_000
 _MAX_RESEND_SECONDS = 600
 # Writes through a memory map leave a file's time as it is until the kernel has flushed it, within this long.
 _DOUBT_SECONDS = 60
+# Threads only slow the reading of smaller files down.
+_THREADED_BYTES = 1 << 20
 
 
 class _Saved(NamedTuple):
@@ -29,7 +35,7 @@ class _Saved(NamedTuple):
 
 
 class _Waiting(NamedTuple):
-    stamp: str
+    found: Found
     unsaved_since: float
 
 
@@ -38,6 +44,9 @@ class Outputs:
         self._home, self._rank, self._uploader = home, rank, uploader
         self._saved: dict[str, _Saved] = {}
         self._waiting: dict[str, _Waiting] = {}
+        #: What has gone ahead of each file that was seen to grow.
+        self._heads: dict[str, Head] = {}
+        self._readers = Workers()
         #: Files that the job removed after they were saved, with the version that the commit may delete.
         self._removed_record = home.state / "removed.json"
         self._removed: dict[str, str | None] = recall(self._removed_record, {})
@@ -63,9 +72,12 @@ class Outputs:
         with self._round:
             self._check_bytes(sent_before=time.monotonic() - _DOUBT_SECONDS)
             began = time.monotonic()
-            due = self._due(self._changed(), began, scan)
+            changed = self._changed()
+            growing = self._growing(changed)
+            due = self._due(changed, began, scan)
             self.overhead = time.monotonic() - began
             self._send(due)
+            self._uploader.send_ahead([file for file in growing if file.key in self._waiting])
             began = time.monotonic()
             self._refresh_index(attempt)
             self.overhead += time.monotonic() - began
@@ -91,8 +103,9 @@ class Outputs:
             if ending is not None:
                 self._last_ended = attempt
             files = {key: saved.entry for key, saved in self._saved.items()}
-            closed = self._uploader.close_batch(files.values())
-            index = {"files": files, "removed": self._removed, "closed_batches": closed, "ending": ending}
+            ahead = [part.key for head in self._heads.values() for part in head.parts]
+            index: Json = {"files": files, "ahead": ahead, "removed": self._removed, "ending": ending}
+            index["closed_batches"] = self._uploader.close_batch(layout.parts_named_by(index))
             self._uploader.put_json(layout.index_key(attempt, self._rank), index)
             self._index_is_stale = False
             with suppress(OSError):  # For the agent that takes over after a reboot.
@@ -102,36 +115,59 @@ class Outputs:
         if self._index_is_stale and attempt > self._last_ended:
             self.write_index(attempt, None)
 
+    def _growing(self, changed: dict[str, Outgoing]) -> list[Outgoing]:
+        """Files that are larger than when last seen and when last saved, as a rewritten one is not."""
+        growing = []
+        for key in changed.keys() & (self._waiting.keys() | self._saved.keys()):
+            seen = self._waiting[key].found.size if key in self._waiting else 0
+            saved = self._saved[key].entry.get("size", 0) if key in self._saved else 0
+            if changed[key].found.size > max(seen, saved):
+                changed[key] = changed[key]._replace(head=self._heads.setdefault(key, Head()))
+                growing.append(changed[key])
+        return growing
+
     def _due(self, changed: dict[str, Outgoing], now: float, scan: float) -> list[Outgoing]:
         due, before, self._waiting = [], self._waiting, {}
         for key, file in changed.items():
-            last = before.get(key, _Waiting("", now))
-            self._waiting[key] = _Waiting(file.found.stamp, last.unsaved_since)
+            last = before.get(key)
+            unsaved_since = last.unsaved_since if last else now
+            self._waiting[key] = _Waiting(file.found, unsaved_since)
             pause = min(max(4 * scan, file.found.size / _RESEND_BYTES_PER_SECOND), _MAX_RESEND_SECONDS)
-            settled = last.stamp == file.found.stamp and key not in self._saved
-            if settled or now - last.unsaved_since >= pause:
+            settled = last is not None and last.found == file.found and key not in self._saved
+            if settled or now - unsaved_since >= pause:
                 due.append(file)
         return due
 
     def _check_bytes(self, sent_before: float) -> None:
         """Read each file once more, some time after it was sent, and mark it as changed if it has."""
         due = {key for key, saved in self._saved.items() if saved.doubted_since <= sent_before}
-        for key, area, found in self._present() if due else ():
-            if key in due:
-                stamp, entry, _ = self._saved[key]
-                if stamp == _stamp(found) and found.link is None:
-                    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-                        if sha256_of(self._home.root / area / found.path) != entry["sha256"]:
-                            stamp = ""
-                self._saved[key] = _Saved(stamp, entry)
+        large = []
+        for key, folder, found in self._present() if due else ():
+            if key in due and found.size >= _THREADED_BYTES:
+                large.append(partial(self._check, key, folder, found))
+            elif key in due:
+                self._check(key, folder, found)
+        self._readers.run(large)
+
+    def _check(self, key: str, folder: Path, found: Found) -> None:
+        stamp, entry, _ = self._saved[key]
+        if stamp == _stamp(found) and found.link is None:
+            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                if sha256_of(folder / found.path) != entry["sha256"]:
+                    stamp = ""
+        self._saved[key] = _Saved(stamp, entry)
 
     def _changed(self) -> dict[str, Outgoing]:
         changed, missing = {}, self._saved.keys() | self._unconfirmed
-        for key, area, found in self._present():
+        parts, heads = f"{layout.PARTS}{self._rank}/", {}
+        for key, folder, found in self._present():
+            if key in self._heads:
+                heads[key] = self._heads[key]
             missing.discard(key)
             if not self._is_saved(key, found):
-                parts = f"{layout.PARTS}{self._rank}/"
-                changed[key] = Outgoing(found, self._home.root / area / found.path, key, parts)
+                changed[key] = Outgoing(found, folder / found.path, key, parts, heads.get(key))
+        self._index_is_stale |= len(heads) < len(self._heads)
+        self._heads = heads
         for key in missing:
             self._disown(key)
         return changed
@@ -147,15 +183,13 @@ class Outputs:
         self._unconfirmed.discard(key)
         self._index_is_stale = True
 
-    def _present(self) -> Iterator[tuple[str, str, Found]]:
+    def _present(self) -> Iterator[tuple[str, Path, Found]]:
         for found in walk(self._home.output):
             if not found.folder:
-                yield layout.output_key(self._rank, found.path), self._home.output.name, found
+                yield layout.output_key(self._rank, found.path), self._home.output, found
         events = f"{layout.TENSORBOARD}node{self._rank}/"
         for folder, prefix in ((self._home.logs, layout.LOGS), (self._home.tensorboard, events)):
-            yield from (
-                (prefix + found.path, folder.name, found) for found in walk(folder) if not found.folder
-            )
+            yield from ((prefix + found.path, folder, found) for found in walk(folder) if not found.folder)
 
     def _send(self, files: list[Outgoing]) -> None:
         self._unconfirmed.update(str(file.key) for file in files)

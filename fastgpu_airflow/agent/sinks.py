@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import uuid
+import random
 from pathlib import Path
 from typing import Iterable, NamedTuple
 
@@ -36,7 +36,7 @@ def write_file(root: Path, key: str, blocks: Iterable[bytes], executable: bool =
 
 
 def _post_form(grant: Json, key: str, blocks: Iterable[bytes], size: int) -> Receipt:
-    boundary = uuid.uuid4().hex
+    boundary = f"{random.getrandbits(128):032x}"
     opening = f"--{boundary}\r\nContent-Disposition: form-data; name="
     fields = {**grant["fields"], "key": grant["prefix"] + key}
     head = "".join(f'{opening}"{name}"\r\n\r\n{value}\r\n' for name, value in fields.items())

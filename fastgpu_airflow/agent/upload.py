@@ -10,14 +10,18 @@ import hashlib
 import json
 import os
 import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, NamedTuple
 
 from . import layout, sinks, web
 from .crc import crc64
-from .files import Found, read_blocks
-from .parallel import Workers
+from .files import Found
+from .parallel import THREADS, Workers
+from .parts import ChangedError, Head, Part, read
 from .sources import Relay
 from .wire import AgentError, Json
 
@@ -25,6 +29,8 @@ PART_BYTES = 16 << 20
 # The controller's connection carries a part as one message, and sixteen may be in memory.
 _RELAYED_PART_BYTES = 1 << 20
 _MAX_PARTS = 10_000
+# Such a file costs a round trip and little else, so many go at once.
+_SMALL_BYTES, _SMALL_THREADS = 128 << 10, 128
 # Callers try again on their next round, so one round need not outlast an outage.
 _RETRY_SECONDS = 3
 
@@ -35,17 +41,15 @@ class Outgoing(NamedTuple):
     #: None sends even a small file as a part.
     key: str | None
     parts_folder: str
-
-
-class _ChangedError(Exception):
-    """The job changed or removed the file."""
+    head: Head | None = None
 
 
 class Uploader:
     def __init__(self, relay: Relay) -> None:
         self.grant: Json | None = None
         self._relay = relay
-        self._workers = Workers()
+        self._for_small, self._for_large = Workers(_SMALL_THREADS), Workers()
+        self._for_parts = ThreadPoolExecutor(THREADS)
         #: When the store last took bytes of a file that it did not have yet.
         self.last_progress = 0.0
         #: The key of each part that the store has, by the part's name.
@@ -53,10 +57,9 @@ class Uploader:
         self._contents: set[str] = set()
         self._sender, self._batch = os.urandom(4).hex(), 0
 
-    def close_batch(self, entries: Iterable[Json]) -> Json:
-        """Promise never to name a part sent so far unless these entries do. Nothing may be in flight."""
-        named = {key for entry in entries for key, _ in entry.get("parts", ())}
-        self._sent_parts = {name: key for name, key in self._sent_parts.items() if key in named}
+    def close_batch(self, kept: set[str]) -> Json:
+        """Promise never to name a part sent so far, but for these. Nothing may be in flight."""
+        self._sent_parts = {name: key for name, key in self._sent_parts.items() if key in kept}
         self._contents.clear()
         self._batch += 1
         return {self._sender: self._batch}
@@ -66,84 +69,109 @@ class Uploader:
         self._put(key, lambda: [data], len(data))
 
     def send(self, files: list[Outgoing], sent: Callable[[Outgoing, Json], None]) -> None:
-        """Report each file that arrived. One that changed underfoot is left out."""
-        whole = [file for file in files if self._fits_its_key(file)]
-        self._workers.run(partial(self._send_whole, file, sent) for file in whole)
-        entries: dict[Outgoing, Json] = {}
-        try:
-            split = (file for file in files if not self._fits_its_key(file))
-            self._workers.run(task for file in split for task in self._part_tasks(file, entries))
-        finally:
-            for file, entry in entries.items():
-                if all(layout.part_of(key)[0] in self._sent_parts for key, _ in entry.get("parts", ())):
-                    sent(file, entry)
+        """Report each file that arrived, from any thread. One that changed underfoot is left out."""
 
-    def _fits_its_key(self, file: Outgoing) -> bool:
-        small = file.found.link is None and file.found.size <= self._part_bytes(0)
-        return small and file.key is not None and layout.is_portable(file.key)
+        def send_one(file: Outgoing) -> None:
+            try:
+                entry = self._send(file)
+            except ChangedError:
+                return
+            sent(file, entry)
 
-    def _part_bytes(self, size: int) -> int:
+        limit = _SMALL_BYTES if self.grant and "url" in self.grant else -1
+        self._for_small.run(partial(send_one, file) for file in files if file.found.size <= limit)
+        self._for_large.run(partial(send_one, file) for file in files if file.found.size > limit)
+
+    def send_ahead(self, files: list[Outgoing]) -> None:
+        """Extend the heads of growing files, so that sending the files later leaves only their ends to do."""
+        self._for_large.run(partial(self._extend, file, file.head) for file in files if file.head)
+
+    def _send(self, file: Outgoing) -> Json:
+        size = file.found.size
+        if file.found.link is not None:
+            return {"link": file.found.link}
+        if file.head and not file.head.still_begins(file.source, size, self._for_parts):
+            file.head.clear()
+        head = file.head or Head()
+        if not head.parts and file.key and size <= self._part_bytes(0) and layout.is_portable(file.key):
+            return self._send_whole(file, file.key)
+        step = self._part_bytes(size - head.size, _MAX_PARTS - len(head.parts))
+        lengths = [min(step, size - offset) for offset in range(head.size, size, step)] if size else [0]
+        whole = self._send_parts(file, head, lengths)
+        parts = [[part.key, part.length] for part in whole.parts]
+        return {**_entry(file.found, whole.digest.hexdigest()), "parts": parts}
+
+    def _extend(self, file: Outgoing, head: Head) -> None:
+        step = self._part_bytes(file.found.size, _MAX_PARTS // 2)
+        lengths = head.next_lengths(file.found.size, step)[: _MAX_PARTS // 2 - len(head.parts)]
+        with suppress(ChangedError):
+            head.become(self._send_parts(file, head, lengths))
+
+    def _part_bytes(self, size: int, count: int = 1) -> int:
         if self.grant and self.grant.get("relay"):
             return _RELAYED_PART_BYTES
         # Doubling, so that a growing file keeps most of its parts.
-        return PART_BYTES << (max(size - 1, 0) // (PART_BYTES * _MAX_PARTS)).bit_length()
+        return PART_BYTES << (max(size - 1, 0) // (PART_BYTES * count)).bit_length()
 
-    def _send_whole(self, file: Outgoing, sent: Callable[[Outgoing, Json], None]) -> None:
+    def _send_whole(self, file: Outgoing, key: str) -> Json:
         digest = hashlib.sha256()
 
         def blocks() -> Iterator[bytes]:
             nonlocal digest
             digest = hashlib.sha256()
-            for block in _read(file.source, 0, file.found.size):
+            for block in read(file.source, 0, file.found.size):
                 digest.update(block)
                 yield block
 
-        try:
-            version = self._put(str(file.key), blocks, file.found.size, file.found.executable)
-        except _ChangedError:
-            return
+        version = self._put(key, blocks, file.found.size, file.found.executable)
         self.last_progress = time.monotonic()
-        sent(file, {**_entry(file.found, digest.hexdigest()), "version": version})
+        return {**_entry(file.found, digest.hexdigest()), "version": version}
 
-    def _part_tasks(self, file: Outgoing, entries: dict[Outgoing, Json]) -> Iterator[Callable[[], None]]:
-        if file.found.link is not None:
-            entries[file] = {"link": file.found.link}
-            return
-        size, step = file.found.size, self._part_bytes(file.found.size)
-        digest, parts = hashlib.sha256(), []
+    def _send_parts(self, file: Outgoing, head: Head, lengths: list[int]) -> Head:
+        """A copy of the head with parts of these lengths added. One is hashed while those before it go."""
+        head = head.copy()
+        going: deque[Future[None]] = deque()
         try:
-            for offset in range(0, max(size, 1), step):
-                length, crc = min(step, size - offset), 0
-                for block in _read(file.source, offset, length):
-                    digest.update(block)
-                    crc = crc64(block, crc)
+            for length in lengths:
+                crc = head.absorb(file.source, length)
                 # Named after all bytes up to its end: appending to a file sends only the new parts.
-                name = f"{file.parts_folder}{digest.hexdigest()[:32]}-{length}"
-                key = self._sent_parts.get(name) or layout.part_key(name, self._sender, self._batch)
-                parts.append([key, length])
-                if name not in self._sent_parts:
-                    yield partial(
-                        self._send_part, key, partial(_read, file.source, offset, length, crc), length
-                    )
-        except _ChangedError:
-            return
-        entries[file] = {**_entry(file.found, digest.hexdigest()), "parts": parts}
+                name = f"{file.parts_folder}{head.digest.hexdigest()[:32]}-{length}"
+                known = self._sent_parts.get(name)
+                part = Part(known or layout.part_key(name, self._sender, self._batch), head.size, length, crc)
+                head.parts.append(part)
+                if known:
+                    continue
+                if len(lengths) == 1:
+                    self._send_part(file.source, part)
+                else:
+                    going.append(self._for_parts.submit(self._send_part, file.source, part))
+                if len(going) > THREADS:
+                    going.popleft().result()
+        finally:
+            wait(going)
+        for future in going:
+            future.result()
+        return head
 
-    def _send_part(self, key: str, blocks: Callable[[], Iterable[bytes]], length: int) -> None:
-        try:
-            self._put(key, blocks, length)
-        except _ChangedError:
-            return
-        name = layout.part_of(key)[0]
-        self._sent_parts[name] = key
+    def _send_part(self, source: Path, part: Part) -> None:
+        self._put(part.key, partial(read, source, part.offset, part.length), part.length, expected=part.crc)
+        name = layout.part_of(part.key)[0]
+        self._sent_parts[name] = part.key
         # A save that keeps failing may put the same bytes in a new folder each time, and so never give up.
         if (content := name.rpartition("/")[2]) not in self._contents:
             self._contents.add(content)
             self.last_progress = time.monotonic()
 
     def _put(
-        self, key: str, blocks: Callable[[], Iterable[bytes]], size: int, executable: bool = False
+        self,
+        key: str,
+        blocks: Callable[[], Iterable[bytes]],
+        size: int,
+        executable: bool = False,
+        expected: int | None = None,
     ) -> str:
+        """Bytes without the `expected` checksum fail before their last block, so the store keeps nothing."""
+
         def attempt() -> str:
             if self.grant is None:
                 raise AgentError("no controller has said where the output goes", permanent=True)
@@ -151,8 +179,11 @@ class Uploader:
 
             def summed() -> Iterator[bytes]:
                 nonlocal crc
+                left = size
                 for block in blocks():
-                    crc = crc64(block, crc)
+                    crc, left = crc64(block, crc), left - len(block)
+                    if not left and expected not in (None, crc):
+                        raise ChangedError
                     yield block
 
             receipt = sinks.put(self.grant, key, summed(), size, executable, self._relay)
@@ -165,18 +196,3 @@ class Uploader:
 
 def _entry(found: Found, sha256: str) -> Json:
     return {"size": found.size, "sha256": sha256, "executable": found.executable}
-
-
-def _read(path: Path, offset: int, length: int, expected_crc: int | None = None) -> Iterator[bytes]:
-    """Fails before its last block if the bytes are not the expected ones, so that the store keeps nothing."""
-    crc = 0
-    try:
-        for block in read_blocks(path, offset, length):
-            length -= len(block)
-            if expected_crc is not None:
-                crc = crc64(block, crc)
-                if not length and crc != expected_crc:
-                    raise _ChangedError
-            yield block
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, EOFError):
-        raise _ChangedError from None

@@ -109,7 +109,7 @@ def prune_parts(store: Store) -> None:
     for found in store.list(layout.INDEXES) if parts else ():
         if data := store.read(found.key):
             index = json.loads(data)
-            parts -= {key for entry in index["files"].values() for key, _ in entry.get("parts", ())}
+            parts -= layout.parts_named_by(index)
             for sender, batch in index.get("closed_batches", {}).items():
                 closed[sender] = max(batch, closed.get(sender, 0))
 

@@ -6,7 +6,7 @@ import pytest
 
 from fastgpu_airflow.agent import layout, upload
 from fastgpu_airflow.lifecycle.commit import commit
-from fastgpu_airflow.lifecycle.inventory import prune_parts
+from fastgpu_airflow.lifecycle.inventory import Inventory, prune_parts
 from tests.harness import eventually
 from tests.transfers import result, saving_nodes, write
 
@@ -62,3 +62,60 @@ async def test_the_watch_prunes_while_the_job_runs(local):
     local.write({"pruned": ""})
 
     assert (await training)["outcome"] == "succeeded"
+
+
+def grow(node, *texts):
+    for text in texts:
+        with (node.output / "log").open("a") as file:
+            file.write(text)
+        node.outputs.save_some(1, scan=60)
+
+
+async def test_a_growing_file_leaves_only_its_end_for_after_the_job(local, saving):
+    session, node = saving
+    grow(node, "01", "23456", "789")
+    node.outputs.write_index(1, None)
+    prune_parts(session.store)
+    ahead = parts(local)
+    assert sorted(ahead.values()) == [b"0123", b"4567"]
+    assert Inventory.take(session.store).files == {}
+
+    node.end()
+
+    assert [data for key, data in parts(local).items() if key not in ahead] == [b"89"]
+    await commit(session)
+    assert result(local) == {"log": b"0123456789"}
+
+
+@pytest.mark.parametrize("last", [b"X123456789", b"0123X56789abc", b"01234567", b"01234", b""])
+async def test_a_file_may_change_in_any_way_after_its_start_has_gone_ahead(local, saving, last):
+    session, node = saving
+    grow(node, "01", "23456789")
+
+    node.end({"log": last})
+    await commit(session)
+
+    assert result(local) == {"log": last}
+
+
+async def test_what_went_ahead_of_a_deleted_file_is_pruned(local, saving):
+    session, node = saving
+    grow(node, "01", "23456789")
+    assert parts(local)
+    (node.output / "log").unlink()
+    node.save()
+
+    prune_parts(session.store)
+
+    assert not parts(local)
+
+
+async def test_nothing_goes_ahead_of_a_file_that_is_being_rewritten(local, saving):
+    _, node = saving
+    node.save({"log": "0123456789"})
+    saved = parts(local)
+    write(node.output, {"log": ""})
+
+    grow(node, "ab", "cdefg", "hij")
+
+    assert parts(local) == saved
