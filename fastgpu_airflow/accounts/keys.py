@@ -33,6 +33,8 @@ class Key(NamedTuple):
 class Keys:
     def __init__(self, account: AlibabaAccount) -> None:
         self._account, self._in_use, self._read_at = account, account, time.monotonic()
+        #: How often the account has been read again. What was derived from its keys before may be stale.
+        self.readings = 0
 
     def get_credential(self) -> Key:
         """Named as the ECS client calls it."""
@@ -50,6 +52,7 @@ class Keys:
             self._read_at = time.monotonic()
             with suppress(Exception):
                 self._in_use = self._account.latest()
+                self.readings += 1
 
     @contextmanager
     def surviving_rotation(self) -> Iterator[None]:

@@ -1,29 +1,30 @@
 """A place in an OSS bucket: clients for it, calls with retries, and errors in users' terms."""
 
-import base64
-import hmac
-import json
 import logging
+import os
+import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote, urlsplit
+from xml.etree import ElementTree
 
 import oss2
 import requests
 import tenacity
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
-from fastgpu_airflow.accounts.keys import Keys
+from fastgpu_airflow.accounts.keys import Key, Keys
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.specs.errors import ConfigError, FastGPUError, TransientError
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.stores.base import Vantage
+from fastgpu_airflow.stores.oss_signing import GRANT_SECONDS, Signer
 from fastgpu_airflow.waiting import retry_options
 
 T = TypeVar("T")
-_URL_SECONDS = 12 * 3600
-_GRANT_SECONDS = 7 * 86400 - 300
 _PASSING_STATUSES = (408, 429, oss2.exceptions.OSS_INCONSISTENT_ERROR_STATUS)
 _PASSING_CODES = ("NoSuchUpload", "RequestTimeout", "InvalidDigest")
 _ADVICE = {
@@ -40,6 +41,48 @@ _ADVICE = {
 logging.getLogger("oss2").setLevel(logging.WARNING)
 
 
+class Listed(NamedTuple):
+    key: str
+    size: int
+    etag: str
+    type: str
+    storage_class: str
+
+
+class _Bucket(oss2.Bucket):  # type: ignore[misc]
+    @property
+    def url(self) -> str:
+        return str(self._make_url(self.bucket_name, "")).rstrip("/") + "/"
+
+    def list_page(self, prefix: str, token: str) -> tuple[list[Listed], str]:
+        """With the next page's token, if any. `list_objects_v2` spends most of its time on parsing dates."""
+        query = {"list-type": "2", "prefix": prefix, "max-keys": "1000", "encoding-type": "url"}
+        reply = self._do("GET", self.bucket_name, "", params={**query, "continuation-token": token})
+        root = ElementTree.fromstring(reply.read())
+        is_last = root.findtext("IsTruncated") == "false"
+        token = "" if is_last else root.findtext("NextContinuationToken", "")
+        if not is_last and not token:
+            raise TransientError(f"{self.endpoint} did not say where its listing goes on")
+        decode = unquote if root.findtext("EncodingType") == "url" else str
+        page = [
+            Listed(
+                decode(text("Key", "")),
+                int(text("Size", "")),
+                text("ETag", "").strip('"'),
+                text("Type", ""),
+                text("StorageClass", ""),
+            )
+            for text in (found.findtext for found in root.findall("Contents"))
+        ]
+        return page, decode(token)
+
+
+@cache
+def _connections(process: int) -> Any:
+    """One pool for all runs, since each TLS connection takes a megabyte. A forked process gets its own."""
+    return oss2.Session(pool_size=64)
+
+
 class OssPlace:
     def __init__(self, location: str, account: AlibabaAccount, vantage: Vantage, timing: Timing) -> None:
         # Not urlsplit: '?' and '#' are ordinary characters in a key.
@@ -51,7 +94,10 @@ class OssPlace:
         endpoint = account.oss_endpoint or f"https://oss-{account.region}.aliyuncs.com"
         internal = account.oss_node_endpoint or f"https://oss-{account.region}-internal.aliyuncs.com"
         self.bucket = self._client(name, endpoint)
-        self._for_nodes = self._client(name, internal if vantage is Vantage.ALIBABA_CLOUD else endpoint)
+        self._url_for_nodes = self._client(
+            name, internal if vantage is Vantage.ALIBABA_CLOUD else endpoint
+        ).url
+        self._signers: dict[tuple[int, int], Signer] = {}
 
     @property
     def folder(self) -> str:
@@ -69,55 +115,49 @@ class OssPlace:
 
         return tenacity.Retrying(**retry_options(self._timing))(once)
 
-    def objects(self, prefix: str) -> Iterator[Any]:
-        token = ""
-        while True:
-            page = self.call(self.bucket.list_objects_v2, prefix, continuation_token=token, max_keys=1000)
-            yield from page.object_list
-            if not page.is_truncated:
-                return
-            token = page.next_continuation_token
+    def objects(self, prefix: str) -> Iterator[Listed]:
+        """In the order of their keys. Each page is fetched while the one before it is used."""
+        page, token = self.call(self.bucket.list_page, prefix, "")
+        fetcher = ThreadPoolExecutor(1)
+        try:
+            while token:
+                following = fetcher.submit(self.call, self.bucket.list_page, prefix, token)
+                yield from page
+                page, token = following.result()
+        finally:
+            fetcher.shutdown(wait=False)
+        yield from page
 
     def signed_url(self, key: str) -> str:
-        return str(self._for_nodes.sign_url("GET", key, _URL_SECONDS, slash_safe=True))
+        occasion = int(time.time()), self._keys.readings
+        if (signer := self._signers.get(occasion)) is None:
+            signer = self._signer(self._keys.get_credential())
+            self._signers = {occasion: signer}
+        return self._url_for_nodes + signer.download(key)
 
     def form_grant(self) -> Json:
-        """A PostObject policy for this folder alone. oss2 has no helper for one."""
+        """A PostObject policy for this folder alone."""
         # Nodes use it, so this process would never hear that its key had been revoked.
         self._keys.read_again(max_age=self._timing.tend)
-        keys, now = self.call(self._keys.get_credential), datetime.now(UTC)
-        scope = [f"{now:%Y%m%d}", self._account.region, "oss", "aliyun_v4_request"]
-        fields = {
-            "x-oss-signature-version": "OSS4-HMAC-SHA256",
-            "x-oss-credential": "/".join([keys.access_key_id, *scope]),
-            "x-oss-date": f"{now:%Y%m%dT%H%M%SZ}",
-            **({"x-oss-security-token": keys.security_token} if keys.security_token else {}),
-        }
-        conditions = [
-            {"bucket": self.bucket.bucket_name},
-            ["starts-with", "$key", self.folder],
-            *({name: value} for name, value in fields.items()),
-        ]
-        expiration = f"{now + timedelta(seconds=_GRANT_SECONDS):%Y-%m-%dT%H:%M:%S.000Z}"
-        policy = base64.b64encode(json.dumps({"expiration": expiration, "conditions": conditions}).encode())
-        signature = f"aliyun_v4{keys.access_key_secret}".encode()
-        for text in (*map(str.encode, scope), policy):
-            signature = hmac.digest(signature, text, "sha256")
+        key = self.call(self._keys.get_credential)
         return {
-            "url": self.signed_url("key").partition("key?")[0],
+            "url": self._url_for_nodes,
             "prefix": self.folder,
-            "seconds": min(_GRANT_SECONDS, keys.seconds_left),
-            "fields": {**fields, "policy": policy.decode(), "x-oss-signature": signature.hex()},
+            "seconds": min(GRANT_SECONDS, key.seconds_left),
+            "fields": self._signer(key).form_fields(self.folder),
         }
 
-    def _client(self, name: str, endpoint: str) -> Any:
+    def _signer(self, key: Key) -> Signer:
+        return Signer(key, self._account.region, self.bucket.bucket_name, datetime.now(UTC))
+
+    def _client(self, name: str, endpoint: str) -> _Bucket:
         is_own_domain = not str(urlsplit(endpoint).hostname).endswith(".aliyuncs.com")
-        return oss2.Bucket(
+        return _Bucket(
             oss2.ProviderAuthV4(_Provider(self._keys)),
             endpoint,
             name,
             is_cname=is_own_domain,
-            session=oss2.Session(pool_size=64),
+            session=_connections(os.getpid()),
             region=self._account.region,
         )
 
