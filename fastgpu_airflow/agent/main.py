@@ -1,10 +1,9 @@
-"""The agent's entry points: `connect` joins stdin and stdout to the daemon, `halt` and `erase` end it."""
+"""The agent's entry points: `connect` joins stdin and stdout to the daemon, and the others end it."""
 
 from __future__ import annotations
 
 import fcntl
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -12,9 +11,9 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Callable, TextIO
 
-from . import processes
+from . import clearing, processes
 from .home import Home
 from .server import SOCKET, Server
 from .wire import GREETING
@@ -22,17 +21,31 @@ from .wire import GREETING
 _LOCK = "agent.lock"
 
 
-def main(action: str, folder: str, rank: str) -> None:
-    root = Path(folder).expanduser().resolve()
+def main(action: str, folder: str, rank: str, run: str = "") -> None:
+    given = Path(folder).expanduser().absolute()
+    home = Home(given.resolve())
     if action == "connect":
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        os.chdir(root)
-        _bridge(_connect(Home(root), int(rank)))
-    elif root.is_dir():
-        os.chdir(root)
-        _halt(root)
-        if action == "erase":
-            _erase(root)
+        home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _enter(home, run)
+        _bridge(_connect(home, int(rank)))
+    elif home.root.is_dir():
+        _enter(home, run)
+        _halt(home.root)
+        _ENDINGS[action](home)
+    if action == "erase":
+        given.unlink(missing_ok=True)  # A kept node is reached by a link.
+
+
+def _enter(home: Home, run: str) -> None:
+    """A node is the first run's until that is cleared from it, whatever the cloud may say."""
+    os.chdir(home.root)
+    if run:
+        owner = home.state / "owner"
+        with suppress(OSError):  # It has one already, or its disk is full.
+            home.state.mkdir(exist_ok=True)
+            owner.symlink_to(run)
+        if owner.is_symlink() and os.readlink(owner) != run:
+            sys.exit(f"this node belongs to the run {os.readlink(owner)}")
 
 
 def _connect(home: Home, rank: int) -> socket.socket:
@@ -114,11 +127,32 @@ def _halt(root: Path) -> None:
         processes.end(f"{root}:", None, grace=2)
 
 
-def _erase(root: Path) -> None:
-    # Tools such as Go's leave folders that not even their owner may write to.
-    for folder, children, _ in os.walk(root):
-        for child in children:
-            if not Path(folder, child).is_symlink():
-                with suppress(OSError):
-                    Path(folder, child).chmod(0o700)
-    shutil.rmtree(root)
+def _clear(home: Home) -> None:
+    """Nobody waits for the disk, which on a shared host may have much else to write."""
+    set_aside = clearing.clear(home)
+    if os.fork() == 0:
+        try:
+            os.setsid()
+            os.closerange(0, 3)
+            clearing.make_lasting(home, set_aside)
+        finally:
+            os._exit(0)
+
+
+def _clear_for_stop(home: Home) -> None:
+    clearing.make_lasting(home, clearing.clear(home))
+
+
+def _clear_for_image(home: Home) -> None:
+    clearing.remove(home.inputs)
+    clearing.remove(home.archives)
+    _clear_for_stop(home)
+
+
+_ENDINGS: dict[str, Callable[[Home], None]] = {
+    "halt": lambda home: None,
+    "clear": _clear,
+    "clear_for_stop": _clear_for_stop,
+    "clear_for_image": _clear_for_image,
+    "erase": lambda home: clearing.remove(home.root),
+}

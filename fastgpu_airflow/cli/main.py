@@ -12,7 +12,7 @@ from fastgpu_airflow.specs.errors import FastGPUError
 def main(argv: list[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     name = arguments.pop("name")
-    module = import_module(f"fastgpu_airflow.cli.{'emulate' if name == 'emulate' else 'commands'}")
+    module = import_module(f"fastgpu_airflow.cli.{name if name in ('emulate', 'drop') else 'commands'}")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return int(getattr(module, name)(**arguments))
@@ -46,6 +46,12 @@ def _parser() -> argparse.ArgumentParser:
     reap = command("reap", "release the clusters of `fastgpu run` commands that died on this machine")
     reap.add_argument("outputs", nargs="*", help="folders to search for results that were never committed")
     reap.add_argument("--dry-run", action="store_true", help="only say what would be released")
+
+    drop = command("drop", "delete the nodes that are kept under a cluster's name")
+    drop.add_argument("cluster", metavar="NAME")
+    where = drop.add_mutually_exclusive_group()
+    where.add_argument("--hosts", help="on these SSH hosts, written as in the job file and joined by commas")
+    where.add_argument("--local", action="store_true", help="on this machine")
 
     emulate = command("emulate", "run a command against an emulated Alibaba Cloud with a bucket `demo`")
     emulate.add_argument("--check-leaks", action="store_true", help="fail if anything billable is left")

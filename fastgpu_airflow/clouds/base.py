@@ -6,6 +6,9 @@ from typing import NamedTuple, Protocol
 
 from fastgpu_airflow.agent.wire import Json
 
+#: In place of a deployment, for a person who drops what any of them has kept.
+ANY_DEPLOYMENT = "*"
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -17,6 +20,11 @@ class Offer:
     gpus: int = 0
     hourly_price: float = 0.0
     currency: str = ""
+
+    @property
+    def place(self) -> tuple[str, str]:
+        """What all nodes of a cluster have in common."""
+        return self.instance_type, self.zone
 
 
 @dataclass(frozen=True)
@@ -38,10 +46,14 @@ class Node:
     offer: Offer
     #: Where the other nodes reach it. Empty while it is being created.
     address: str = ""
+    #: When it became this run's: by being created, or by being adopted.
     created: float | None = None
     expires: float | None = None
     #: A job has been started on it, so it may hold the only copy of something.
     holds_results: bool = False
+    #: An earlier run had it.
+    adopted: bool = False
+    #: Stopped, to keep its results or as it came from a shelf.
     parked: bool = False
     reclaiming: bool = False
     parking: Parking = Parking()
@@ -71,6 +83,27 @@ class Process(NamedTuple):
     close: Callable[[], Awaitable[None]]
 
 
+class Shelf(Protocol):
+    """The nodes that wait under a cluster's name. They are no run's, and hold no results."""
+
+    async def nodes(self) -> list[Node]: ...
+
+    async def fits(self, node: Node) -> bool:
+        """Whether one that was just listed is as the run would create it, its offer aside."""
+
+    async def take(self, nodes: Sequence[Node], expires: float) -> list[str]:
+        """Make them the run's, but for any that another run gets. Returns ids that may be listed late."""
+
+    async def put(self, nodes: Sequence[Node], expires: float) -> list[Node]:
+        """Clear the run from its nodes, stop them unless it says not to, and return those handed over."""
+
+    async def discard(self, nodes: Sequence[Node]) -> None:
+        """Delete them, but for any that another run gets."""
+
+    async def forget(self) -> None:
+        """Drop what was kept for a shelf that is empty."""
+
+
 class Cloud(Protocol):
     """One run's cluster. Every method may be repeated, by any process."""
 
@@ -80,6 +113,8 @@ class Cloud(Protocol):
     logs_in: bool
     #: How an agent learns that its machine is about to be reclaimed.
     spot_notice: Json | None
+    #: None unless the cluster has a name.
+    shelf: Shelf | None
 
     async def offers(self) -> list[Offer]:
         """In the order in which to try them. Creates nothing; raises ConfigError if none could ever work."""

@@ -33,9 +33,12 @@ class HostsCloud(OwnMachines):
         self._connections: dict[int, asyncssh.SSHClientConnection] = {}
         self._connecting: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def folder(self, rank: int) -> str:
+    def path(self, name: str) -> str:
         """Right in the login's home, so no parent is left behind. Hosts may share that over NFS."""
-        return f".fastgpu-{self._run.name}-{rank}"
+        return f".fastgpu-{name}"
+
+    def machine(self, rank: int) -> str:
+        return f"host {self._hosts[rank]!r}"
 
     async def offers(self) -> list[Offer]:
         await together(map(self._check, range(self._run.cluster.size)))
@@ -57,11 +60,11 @@ class HostsCloud(OwnMachines):
             raise ConfigError(f"host {self._hosts[rank]!r}: {finished.stderr.strip()}")
 
     async def start(self, rank: int, argv: list[str], stdin: bytes) -> Process:
-        with ssh.reaching(f"host {self._hosts[rank]!r}"):
+        with ssh.reaching(self.machine(rank)):
             return await ssh.start(await self._connection(rank), argv, stdin)
 
     async def execute(self, rank: int, argv: list[str], stdin: bytes = b"") -> Finished:
-        with ssh.reaching(f"host {self._hosts[rank]!r}"):
+        with ssh.reaching(self.machine(rank)):
             result = await (await self._connection(rank)).run(shlex.join(argv), input=stdin, encoding=None)
             if result.returncode is None:
                 raise ConnectionError("the connection was lost")

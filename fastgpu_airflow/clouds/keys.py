@@ -6,6 +6,8 @@ from its user data, which is not private. The first login replaces it with one t
 
 import hmac
 import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import asyncssh
 from cryptography.hazmat.primitives import serialization
@@ -20,6 +22,10 @@ _INSTALL_HOST_KEY = """set -e; umask 077; cd /etc/ssh
 cat > fastgpu.$$; ssh-keygen -y -f fastgpu.$$ > ssh_host_ecdsa_key.pub; mv fastgpu.$$ ssh_host_ecdsa_key
 sync ssh_host_ecdsa_key ssh_host_ecdsa_key.pub .
 if test -s /run/sshd.pid; then kill -HUP "$(cat /run/sshd.pid)"; fi"""
+# Undoes the user data, and removes cloud-init's copy of it. A new instance makes itself new host keys.
+_REMOVE_KEYS = """set -e; cd /root/.ssh
+others=$(grep -vxF "$1" authorized_keys || true); printf '%s\\n' "$others" > authorized_keys
+rm -rf /etc/ssh/ssh_host_*_key /etc/ssh/ssh_host_*_key.pub /var/lib/cloud/instances; sync"""
 
 
 def derive_secret(account_secret: str, cluster: str) -> str:
@@ -27,22 +33,44 @@ def derive_secret(account_secret: str, cluster: str) -> str:
 
 
 class ClusterKeys:
-    def __init__(self, secret: str) -> None:
-        self._seed = secret.encode()
+    def __init__(self, secret: str, run: str) -> None:
+        self._seed, self._run = secret.encode(), run
         self._login = asyncssh.import_private_key(self._pem("login"))
+        self.public_key = self._login.export_public_key().decode().strip()
 
     def user_data(self) -> str:
         """The same text every time, as an idempotent create call needs."""
-        public_key = self._login.export_public_key().decode().strip()
         return (
             "#!/bin/sh\n"
             "umask 077; mkdir -p /root/.ssh\n"
-            f"printf '\\n%s\\n' {shlex.quote(public_key)} >> /root/.ssh/authorized_keys\n"
+            f"printf '\\n%s\\n' {shlex.quote(self.public_key)} >> /root/.ssh/authorized_keys\n"
             f"sh -c {shlex.quote(_INSTALL_HOST_KEY)} <<'KEY'\n{self._pem('boot')}KEY\n"
         )
 
     async def start_agent(self, node: Node, address: str, port: int, *, new: bool) -> Process:
-        """Only a `new` node may still show the throwaway key."""
+        async with self._logged_in(node, address, port, new) as connection:
+            command = self._command("connect", node)
+            return await ssh.start(connection, command, bootstrap.archive(), connection.abort)
+
+    async def clear(self, node: Node, address: str, port: int, *, new: bool, for_image: bool) -> None:
+        """Remove the run from a node. One that is cleared for an image can never be logged in to again."""
+        async with self._logged_in(node, address, port, new) as connection:
+            command = self._command("clear_for_image" if for_image else "clear_for_stop", node)
+            await connection.run(shlex.join(command), input=bootstrap.archive(), encoding=None, check=True)
+            if for_image:
+                await connection.run(
+                    shlex.join(["sh", "-c", _REMOVE_KEYS, "sh", self.public_key]), check=True
+                )
+            connection.close()
+
+    def _command(self, action: str, node: Node) -> list[str]:
+        return [*bootstrap.command(action, "fastgpu", node.rank), self._run]
+
+    @asynccontextmanager
+    async def _logged_in(
+        self, node: Node, address: str, port: int, new: bool
+    ) -> AsyncIterator[asyncssh.SSHClientConnection]:
+        """Only a `new` node may still show the throwaway key. Only an error closes the connection."""
         own_pem = self._pem(f"host {node.id}")
         trusted = [_public(own_pem), *([_public(self._pem("boot"))] if new else [])]
         with ssh.reaching(node):
@@ -62,10 +90,7 @@ class ClusterKeys:
             try:
                 if connection.get_server_host_key() != trusted[0]:
                     await connection.run(_INSTALL_HOST_KEY, input=own_pem, check=True)
-                command = bootstrap.command("connect", "fastgpu", node.rank)
-                return await ssh.start(
-                    ssh.keep_alive(connection), command, bootstrap.archive(), connection.abort
-                )
+                yield ssh.keep_alive(connection)
             except BaseException:
                 connection.abort()
                 raise

@@ -23,8 +23,11 @@ class LocalCloud(OwnMachines):
     logs_in = False
     python = sys.executable
 
-    def folder(self, rank: int) -> str:
-        return str(home_folder() / f"{self._run.name}-{rank}")
+    def path(self, name: str) -> str:
+        return str(home_folder() / name)
+
+    def machine(self, rank: int) -> str:
+        return "this machine"
 
     async def node(self, rank: int) -> Node | None:
         folder = Path(self.folder(rank))

@@ -2,12 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds import bootstrap
-from fastgpu_airflow.clouds.base import Node, Offer, Process
+from fastgpu_airflow.clouds.base import Node, Offer, Process, Shelf
+from fastgpu_airflow.clouds.own_shelf import OwnShelf
 from fastgpu_airflow.specs.errors import TransientError
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.waiting import together
@@ -22,6 +23,11 @@ class Finished(NamedTuple):
     def of(cls, status: int | None, stdout: bytes, stderr: bytes) -> "Finished":
         return cls(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
+    def check(self, what: str) -> None:
+        if self.status != 0:
+            reason = self.stderr.strip().rpartition("\n")[2]
+            raise TransientError(f"{what}: {reason}")
+
 
 class OwnMachines(ABC):
     rents = False
@@ -31,9 +37,17 @@ class OwnMachines(ABC):
     def __init__(self, run: Run) -> None:
         self._run = run
         self._offer = Offer(run.cluster.cloud)
+        self.ranks = range(run.cluster.size)
+        self._shelf = OwnShelf(self, run.cluster.name, self._offer) if run.cluster.name else None
+        self.shelf: Shelf | None = self._shelf
 
     @abstractmethod
-    def folder(self, rank: int) -> str: ...
+    def path(self, name: str) -> str:
+        """Where a file of ours lies."""
+
+    @abstractmethod
+    def machine(self, rank: int) -> str:
+        """The same for all ranks that share a machine."""
 
     @abstractmethod
     async def node(self, rank: int) -> Node | None: ...
@@ -48,6 +62,9 @@ class OwnMachines(ABC):
     @abstractmethod
     async def execute(self, rank: int, argv: list[str], stdin: bytes = b"") -> Finished: ...
 
+    def folder(self, rank: int) -> str:
+        return self.path(f"{self._run.name}-{rank}")
+
     async def offers(self) -> list[Offer]:
         return [self._offer]
 
@@ -55,20 +72,21 @@ class OwnMachines(ABC):
         return []
 
     async def nodes(self) -> list[Node]:
-        return [node for node in await together(map(self.node, range(self._run.cluster.size))) if node]
+        return [node for node in await together(map(self.node, self.ranks)) if node]
 
     async def create(self, offer: Offer, ranks: Sequence[int], expires: float, token: str) -> list[str]:
-        await together(map(self.add, ranks))
+        await together(map(self._shelf.add if self._shelf else self.add, ranks))
         return [node.id for node in await self.nodes() if node.rank in ranks]
 
     async def start_agent(self, node: Node) -> Process:
-        return await self.start(node.rank, self._command("connect", node), bootstrap.archive())
+        command = bootstrap.command("connect", self.folder(node.rank), node.rank, self.python)
+        return await self.start(node.rank, command, bootstrap.archive())
 
     async def park(self, nodes: Sequence[Node], expires: float) -> None:
-        await self._on_each("halt", nodes)
+        await self.on_each(lambda node: self.act("halt", node, self.folder(node.rank)), nodes)
 
     async def delete(self, nodes: Sequence[Node]) -> None:
-        await self._on_each("erase", nodes)
+        await self.on_each(lambda node: self.act("erase", node, self.folder(node.rank)), nodes)
 
     async def renew(self, nodes: Sequence[Node], expires: float) -> None:  # noqa: B027
         """The agent keeps the lease."""
@@ -85,17 +103,20 @@ class OwnMachines(ABC):
     async def close(self) -> None:  # noqa: B027
         """Nothing is held open unless a subclass says so."""
 
-    def _command(self, action: str, node: Node) -> list[str]:
-        return bootstrap.command(action, self.folder(node.rank), node.rank, self.python)
+    async def act(self, action: str, node: Node, folder: str) -> None:
+        """One of the agent's actions that run to an end."""
+        command = bootstrap.command(action, folder, node.rank, self.python)
+        finished = await self.execute(node.rank, command, bootstrap.archive())
+        finished.check(f"{node}: could not {action} {folder}")
 
-    async def _on_each(self, action: str, nodes: Sequence[Node]) -> None:
-        async def act(node: Node) -> None:
-            finished = await self.execute(node.rank, self._command(action, node), bootstrap.archive())
-            if finished.status != 0:
-                reason = finished.stderr.strip().rpartition("\n")[2]
-                raise TransientError(f"{node}: could not {action} {self.folder(node.rank)}: {reason}")
+    async def shell(self, rank: int, script: str, *arguments: str) -> str:
+        finished = await self.execute(rank, ["sh", "-c", script, "sh", *arguments])
+        finished.check(self.machine(rank))
+        return finished.stdout
 
-        # One host that is down must not keep the others from being cleaned.
+    @staticmethod
+    async def on_each(act: Callable[[Node], Awaitable[None]], nodes: Sequence[Node]) -> None:
+        """One host that is down must not keep the others from being cleaned."""
         for result in await asyncio.gather(*map(act, nodes), return_exceptions=True):
             if result is not None:
                 raise result

@@ -8,15 +8,12 @@ from fastgpu_airflow.agent import layout
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.session import Session
-from fastgpu_airflow.specs.errors import TransientError
 from fastgpu_airflow.stores.base import THREADS, Store, write_links
 
 
 async def make_way(session: Session) -> Journal:
     """Called just before nodes first write, so a repeat that gets no machines leaves the result in place."""
-    journal = await asyncio.to_thread(session.records.journal)
-    if journal is None:
-        raise TransientError("another step has just wound this run up")
+    journal = await asyncio.to_thread(session.records.require_journal)
     if journal.archive is None:
         return journal
     session.log.info("Moving the earlier result to %s", journal.archive)

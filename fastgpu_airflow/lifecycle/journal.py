@@ -131,8 +131,13 @@ class Journal:
     def note_nodes(self, nodes: Sequence[Node], now: float) -> None:
         """Bring the rentals in line with a listing."""
         for node in nodes:
+            earlier = self.rentals.get(node.id)
+            if earlier and earlier.end and node.adopted and earlier.end <= (node.created or 0):
+                # A repeat of the run has taken the node back from the shelf.
+                self.rentals[f"{node.id}@{earlier.start:.0f}"] = self.rentals.pop(node.id)
             # Clouds give the time of creation to the minute, and the create call was no later.
             start = max(node.created or now, min(self.last_create or 0, (node.created or now) + 60))
+            start = node.created if node.adopted and node.created else start
             offer = {k: v for k, v in dataclasses.asdict(node.offer).items() if k != "gpus"}
             self.rentals.setdefault(
                 node.id, Rental(rank=node.rank, start=start, **offer)

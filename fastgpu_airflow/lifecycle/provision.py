@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from fastgpu_airflow.clouds.base import Node, Offer
-from fastgpu_airflow.lifecycle import health
+from fastgpu_airflow.lifecycle import health, keeping
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.specs.errors import (
@@ -123,6 +123,9 @@ async def _weed(session: Session, unfit: set[str]) -> list[Node]:
 
 async def _create(session: Session, kept: list[Node], token: str) -> None:
     offers = await session.cloud.offers()
+    kept = await keeping.adopt(session, kept, offers)
+    if len(kept) >= session.run.cluster.size:
+        return None
     if kept:
         missing = sorted(set(range(session.run.cluster.size)) - {node.rank for node in kept})
         try:

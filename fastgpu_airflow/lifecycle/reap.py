@@ -68,7 +68,7 @@ async def _reap_one(
     if not await has_ended(run):
         return False
     async with controller.session(run) as session:
-        if any(node.parked for node in await session.fleet.nodes()):
+        if any(node.parked and node.holds_results for node in await session.fleet.nodes()):
             controller.log.warning("%s is stopped and holds unsaved results; it waits for a rescue", run.name)
             return False
         controller.log.info(

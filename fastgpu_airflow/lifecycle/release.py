@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
-from fastgpu_airflow.lifecycle import archive
+from fastgpu_airflow.lifecycle import archive, keeping
 from fastgpu_airflow.lifecycle.commit import commit
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.records import OutputTakenError
@@ -16,15 +16,19 @@ from fastgpu_airflow.lifecycle.watch import Watch
 from fastgpu_airflow.specs.errors import FastGPUError, NodeLostError, ResultsAtRiskError
 from fastgpu_airflow.specs.outcome import Outcome
 from fastgpu_airflow.specs.run import Run
-from fastgpu_airflow.waiting import ticks
+from fastgpu_airflow.waiting import in_background, ticks
 
 
 async def conclude(session: Session) -> Journal | None:
     """Make the outcome final, with everything in the store. None if there is no open run here."""
-    await session.leftovers()
-    if await asyncio.to_thread(session.records.journal) is None:
+    async with in_background([asyncio.to_thread(session.records.journal)]) as [reading]:
+        await session.leftovers()
+        journal = await reading
+    if journal is None:
         await asyncio.to_thread(session.records.manifest)  # Raises if it is another run's.
         return None
+    if journal.outcome and journal.is_saved:
+        return journal
     journal = await session.record(lambda journal: setattr(journal, "closing", True))
     if _may_hold_more(journal, session.fleet.known):
         journal = await archive.make_way(session)
@@ -39,21 +43,20 @@ async def conclude(session: Session) -> Journal | None:
 
 
 async def give_back(session: Session, journal: Journal | None) -> None:
-    """Delete every node, once the results are safe. A cloud lists a node only some time after creating it."""
+    """Delete or shelve every node, once the results are safe. A new one is listed only after some time."""
     # The journal counts create calls that have not been accounted for. Without one, there is no telling.
     uncertain = journal.open_creates > 0 if journal else session.run.output is None
-    deleted: list[Node] = []
+    released: list[Node] = []
     async for _ in ticks(
         session.timing.settle if uncertain and session.cloud.rents else 0, session.timing.poll
     ):
         if nodes := await session.fleet.nodes():
-            await session.delete(nodes)
-            deleted += nodes
-            session.log.info("Released %d node(s)", len(nodes))
+            await _dispose_of(session, nodes, journal)
+            released += nodes
     await session.cloud.forget()
 
     def note(journal: Journal) -> None:
-        journal.note_parking(deleted)
+        journal.note_parking(released)
         journal.note_nodes([], session.timing.now())
         journal.open_creates = 0
         journal.marks.setdefault("release", session.timing.now())
@@ -77,6 +80,24 @@ async def release(session: Session) -> Json | None:
             return None
         await give_back(session, journal)
         return await _commit(session) if session.run.output else None
+
+
+async def _dispose_of(session: Session, nodes: list[Node], journal: Journal | None) -> None:
+    async def delete(unwanted: list[Node]) -> None:
+        if unwanted:
+            await session.delete(unwanted)
+            session.log.info("Released %d node(s)", len(unwanted))
+
+    async def keep(wanted: list[Node]) -> None:
+        kept = await keeping.shelve(session, wanted)
+        await delete([node for node in wanted if node not in kept])
+
+    to_keep = keeping.worth_keeping(session, nodes, journal) if session.cloud.shelf else []
+    parts = keep(to_keep), delete([node for node in nodes if node not in to_keep])
+    # One node that cannot be deleted must not leave the others running.
+    for result in await asyncio.gather(*parts, return_exceptions=True):
+        if result is not None:
+            raise result
 
 
 def _may_hold_more(journal: Journal, listed: Collection[str]) -> bool:

@@ -14,7 +14,13 @@ from fastgpu_airflow.clouds.base import Cloud, Node, Parking
 from fastgpu_airflow.lifecycle.fleet import Fleet
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.records import Records
-from fastgpu_airflow.specs.errors import ConfigError, FastGPUError, ResultsAtRiskError
+from fastgpu_airflow.specs.errors import (
+    ConfigError,
+    FastGPUError,
+    NoCapacityError,
+    QuotaError,
+    ResultsAtRiskError,
+)
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.stores import open_store
@@ -93,11 +99,17 @@ class Session:
         await self.record_if_possible(lambda journal: journal.marks.setdefault(phase, self.timing.now()))
 
     async def awake_nodes(self) -> list[Node]:
-        """The cluster's nodes, with those that an earlier release parked started again."""
+        """The cluster's nodes, with those that are stopped started again."""
         nodes = await self.fleet.nodes()
         if parked := [node for node in nodes if node.parked]:
             self.log.info("Starting %d stopped node(s)", len(parked))
-            await self.cloud.wake(parked)
+            try:
+                await self.cloud.wake(parked)
+            except (NoCapacityError, QuotaError) as error:
+                if any(node.holds_results for node in parked):
+                    raise
+                self.log.warning("%s; giving up the kept node(s) that cannot start", error)
+                await self.delete([node for node in await self.fleet.nodes() if node.parked])
             nodes = await self.fleet.nodes()
         return nodes
 

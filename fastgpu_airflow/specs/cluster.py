@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from fastgpu_airflow.specs.base import Seconds, Spec, Words, is_unrendered
 
 MAX_NODES = 100
+_NAME = re.compile(r"(?=.{1,40}$)[a-z][a-z0-9]*(-[a-z0-9]+)*")
 _GPUS = re.compile(r"\s*([A-Za-z][\w -]*?)\s*(?::\s*([1-9]\d*))?\s*")
 
 
@@ -34,6 +35,14 @@ class Cluster(Spec):
     keep_unsaved: Annotated[Seconds, Field(ge=3600, le=365 * 86400)] = Field(
         3 * 86400, description="How long stopped nodes that hold the only copy of a result are kept."
     )
+    name: str | None = Field(None, description="Keep the nodes for the next run that gives this name.")
+    keep: Annotated[Seconds, Field(ge=45 * 60, le=365 * 86400)] | None = Field(
+        None, description="How long rented nodes wait for that run: 3 days, or 1 hour if they keep running."
+    )
+    keep_running: bool = Field(False, description="Leave kept nodes running, at their full price.")
+    bake: bool = Field(
+        False, description="Make an image of a node that is set up, and boot later runs from it."
+    )
 
     @property
     def size(self) -> int:
@@ -42,6 +51,10 @@ class Cluster(Spec):
     @property
     def is_rented(self) -> bool:
         return self.cloud not in ("ssh", "local")
+
+    @property
+    def kept_for(self) -> float:
+        return self.keep or (3600 if self.keep_running else 3 * 86400)
 
     @property
     def gpu_request(self) -> tuple[str, int] | None:
@@ -55,7 +68,18 @@ class Cluster(Spec):
             raise ValueError(f"write a model and a count such as 'A10:4', not {gpus!r}")
         return gpus
 
+    @field_validator("name")
+    @classmethod
+    def _legal_as_host_name(cls, name: str | None) -> str | None:
+        if name and not is_unrendered(name) and not _NAME.fullmatch(name):
+            raise ValueError(
+                f"use up to 40 of a-z, 0-9 and single hyphens, starting with a letter, not {name!r}"
+            )
+        return name
+
     def check(self) -> None:
+        if (self.keep or self.keep_running) and not self.name:
+            raise ValueError("keep and keep_running need a name, by which the next run finds the nodes")
         if self.cloud == "alibaba" and bool(self.instance_type) == bool(self.gpus):
             raise ValueError("give either instance_type or gpus")
         if self.cloud == "alibaba" and self.hosts:

@@ -21,6 +21,14 @@ def name_only(run):
     return run.model_copy(update={"output": None, "job": None})
 
 
+def kept_run(harness, name, command="true", *, cluster=None, **fields):
+    """A run on the kept cluster `team`. The harness looks at its output from now on."""
+    harness.output = f"oss://demo/{name}/" if harness.emulator else str(harness.folder / name)
+    return harness.describe(
+        command, cluster={"name": "team", **(cluster or {})}, run={"name": name}, **fields
+    )
+
+
 async def cancel(task):
     task.cancel()
     with suppress(asyncio.CancelledError):

@@ -16,6 +16,8 @@ CLUSTER = "fastgpu-cluster"
 DEPLOYMENT = "fastgpu-deployment"
 HOLDS_RESULTS = "fastgpu-holds-results"
 PARKING = "fastgpu-parking"
+#: On the nodes of a named cluster: that name, and what else they were created with.
+KEPT = "fastgpu-kept"
 _OFFER = "fastgpu-offer"
 _ORIGIN = "fastgpu-origin-"
 _TAG_LENGTH = 128
@@ -33,6 +35,18 @@ def tags_for(run: Run, offer: Offer) -> dict[str, str]:
     }
 
 
+def adoption_tags(run: Run, offer: Offer, now: float) -> dict[str, str]:
+    """One call sets these, and with that the instance is the run's and shows nothing of the one before."""
+    tags = tags_for(run, offer)
+    blank = {f"{_ORIGIN}{number:02}": "" for number in range(_MAX_ORIGIN_TAGS)}
+    return {**blank, **tags, _OFFER: f"{tags[_OFFER]} {now:.3f}", **parking_tag(Parking())}
+
+
+def shelf_label(name: str) -> str:
+    """What stands in place of a run's name on an instance that no run has. No run's name has a dot."""
+    return f"kept.{name}"
+
+
 def tags_of(instance: dict[str, Any]) -> dict[str, str]:
     return {tag["TagKey"]: tag.get("TagValue", "") for tag in rows(instance, "Tags.Tag")}
 
@@ -42,6 +56,8 @@ async def clusters(account: AlibabaAccount, deployment: str, timing: Timing) -> 
     runs = {}
     for instance in await tagged(Api.ecs(account, timing), {DEPLOYMENT: deployment}):
         tags = tags_of(instance)
+        if "." in tags[CLUSTER]:
+            continue
         with suppress(ValueError):
             dag_id, run_id = json.loads(
                 unquote("".join(tags[key] for key in sorted(tags) if key.startswith(_ORIGIN)))
@@ -64,23 +80,26 @@ def _is_ours(instance: dict[str, Any]) -> bool:
     """Tags alone prove little, since people copy them from one instance to another."""
     tags = tags_of(instance)
     cluster, _, rank = instance.get("HostName", "").rpartition("-")
-    return cluster == tags.get(CLUSTER) and rank.isdecimal() and _OFFER in tags
+    name = tags.get(KEPT, tags.get(CLUSTER, "")).partition(" ")[0]
+    return cluster == name and rank.isdecimal() and {CLUSTER, _OFFER} <= tags.keys()
 
 
 def to_node(instance: dict[str, Any]) -> Node:
     tags = tags_of(instance)
-    gpus, price, currency = tags[_OFFER].split(" ")
+    gpus, price, currency, *adopted = tags[_OFFER].split(" ")
     spot = instance.get("SpotStrategy", "NoSpot") != "NoSpot"
+    has_run = bool(adopted) or HOLDS_RESULTS in tags or instance.get("StoppedMode") == "StopCharging"
     return Node(
         id=instance["InstanceId"],
         rank=int(instance["HostName"].rpartition("-")[2]),
         offer=Offer(instance["InstanceType"], instance["ZoneId"], spot, int(gpus), float(price), currency),
         address=next(iter(rows(instance, "VpcAttributes.PrivateIpAddress.IpAddress")), ""),
-        created=_parse_time(instance["CreationTime"]),
+        created=float(adopted[0]) if adopted else _parse_time(instance["CreationTime"]),
         expires=_parse_time(instance.get("AutoReleaseTime")),
         holds_results=HOLDS_RESULTS in tags,
+        adopted=bool(adopted),
         # A new instance passes through Stopped too.
-        parked=HOLDS_RESULTS in tags and instance["Status"] in ("Stopping", "Stopped"),
+        parked=has_run and instance["Status"] in ("Stopping", "Stopped"),
         parking=_parking(tags.get(PARKING, ""), instance["Status"]),
         reclaiming="Recycling" in rows(instance, "OperationLocks.LockReason.LockReason"),
     )

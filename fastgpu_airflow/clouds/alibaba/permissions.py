@@ -4,6 +4,7 @@ from typing import Any
 
 from fastgpu_airflow.clouds.alibaba.api import Api, tag_list
 from fastgpu_airflow.clouds.alibaba.errors import DENIED
+from fastgpu_airflow.specs.cluster import Cluster
 from fastgpu_airflow.specs.errors import FastGPUError
 from fastgpu_airflow.waiting import together
 
@@ -22,15 +23,20 @@ _PROBES: dict[str, dict[str, Any]] = {
         "Tag": tag_list({"fastgpu": "check"}),
     },
 }
+_KEEPING_PROBES: dict[str, dict[str, Any]] = {
+    "UntagResources": {"ResourceType": "instance", "ResourceId": [_NOBODY], "TagKey": ["fastgpu"]},
+}
 
 
-async def missing_permissions(ecs: Api) -> list[str]:
+async def missing_permissions(ecs: Api, cluster: Cluster) -> list[str]:
+    probes = _PROBES | (_KEEPING_PROBES if cluster.name else {})
+
     async def is_denied(action: str) -> bool:
         try:
-            await ecs.call(action, **_PROBES[action])
+            await ecs.call(action, **probes[action])
         except FastGPUError as error:
             return bool(DENIED.fullmatch(error.code))
         return False
 
-    denied = await together(map(is_denied, _PROBES))
-    return [f"ecs:{action}" for action, refused in zip(_PROBES, denied, strict=True) if refused]
+    denied = await together(map(is_denied, probes))
+    return [f"ecs:{action}" for action, refused in zip(probes, denied, strict=True) if refused]

@@ -1,0 +1,71 @@
+"""Logging in to a run's instances: where they are reached, and the secret that the keys come from."""
+
+import secrets
+from typing import Any
+
+from fastgpu_airflow.accounts import Access
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
+from fastgpu_airflow.clouds.alibaba import instances
+from fastgpu_airflow.clouds.alibaba.api import rows
+from fastgpu_airflow.clouds.base import Node, Process
+from fastgpu_airflow.clouds.keys import ClusterKeys, derive_secret
+from fastgpu_airflow.specs.errors import ConfigError, UnreachableError
+from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.specs.timing import Timing
+
+
+class Logins:
+    def __init__(self, run: Run, account: AlibabaAccount, access: Access, timing: Timing) -> None:
+        self._run, self._account, self._access, self._timing = run, account, access, timing
+        self._shelf = run.cluster.name and instances.shelf_label(run.cluster.name)
+        self._keys: ClusterKeys | None = None
+
+    async def keys(self, keep: bool = False) -> ClusterKeys:
+        if self._keys is None or keep:
+            secret = await self._access.cluster_secret(self._run.name)
+            self._keys = ClusterKeys(secret or await self._make_secret(keep), self._run.name)
+        return self._keys
+
+    async def start_agent(self, node: Node, instance: dict[str, Any]) -> Process:
+        address, new = self._address(node, instance), self._is_new(node)
+        return await (await self.keys()).start_agent(node, address, self._account.ssh_port, new=new)
+
+    async def clear(self, node: Node, instance: dict[str, Any], for_image: bool) -> None:
+        address, new = self._address(node, instance), self._is_new(node)
+        await (await self.keys()).clear(node, address, self._account.ssh_port, new=new, for_image=for_image)
+
+    async def forget(self) -> None:
+        await self._access.forget_cluster_secret(self._run.name)
+
+    async def forget_shelf(self) -> None:
+        if self._shelf:
+            await self._access.forget_cluster_secret(self._shelf)
+
+    def _address(self, node: Node, instance: dict[str, Any]) -> str:
+        public: list[str] = (
+            rows(instance, "PublicIpAddress.IpAddress") if self._account.uses_internet else [node.address]
+        )
+        if instance.get("Status") != "Running" or not any(public):
+            raise UnreachableError(f"{node} is {instance.get('Status', 'gone').lower()}")
+        return public[0]
+
+    def _is_new(self, node: Node) -> bool:
+        is_young = self._timing.now() - (node.created or 0) < 2 * self._timing.boot + 60
+        return is_young and not (node.holds_results or node.adopted)
+
+    async def _make_secret(self, keep: bool) -> str:
+        """Kept, so that the access key may be rotated; derived, so that a rescue works from anywhere.
+
+        Runs on a kept cluster share one. Each has its own copy, which no other run can change.
+        """
+        name, lasting = self._run.name, self._account.lasting_secret
+        shared = self._shelf and await self._access.cluster_secret(self._shelf)
+        secret = shared or (derive_secret(lasting, self._shelf or name) if lasting else secrets.token_hex(32))
+        kept = keep and await self._access.keep_cluster_secret(name, secret)
+        if kept and self._shelf and not shared:
+            await self._access.keep_cluster_secret(self._shelf, secret)
+        if not (kept or lasting or shared):
+            raise ConfigError(
+                f"with a temporary key, only the Airflow or machine that runs {name} can log in"
+            )
+        return secret
