@@ -24,7 +24,7 @@ def retry_options(timing: Timing) -> dict[str, Any]:
     }
 
 
-async def ticks(seconds: float, pause: float) -> AsyncIterator[None]:
+async def ticks(seconds: float, pause: float, longest: float | None = None) -> AsyncIterator[None]:
     """Tick at once, then after ever longer pauses, and a last time when `seconds` are over."""
     started = time.monotonic()
     while True:
@@ -32,7 +32,7 @@ async def ticks(seconds: float, pause: float) -> AsyncIterator[None]:
         yield
         if elapsed >= seconds:
             return
-        await asyncio.sleep(min(max(pause, elapsed / 20), 6 * pause))
+        await asyncio.sleep(min(max(pause, elapsed / 20), longest or 6 * pause))
 
 
 async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -90,7 +90,8 @@ class Attempt:
     def _supervise(self, process: subprocess.Popen[bytes], ranks: Ranks, plan: Json, timing: Json) -> Json:
         limit = plan["limit"]
         disk_had_room, failure = time.monotonic(), None
-        while not self._wake.wait(_LOOK_SECONDS):
+        # A new rank waits until its log is being recorded.
+        while not self._wake.wait(_LOOK_SECONDS if plan["rank_script"] else timing["scan"]):
             ranks.record_new_ranks()
             failure = ranks.culprit(timing["linger"])
             # An echo waits for its cause to show.

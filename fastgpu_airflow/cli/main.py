@@ -1,6 +1,8 @@
 """Arguments and exit codes."""
 
 import argparse
+import atexit
+import gc
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +15,7 @@ def main(argv: list[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     name = arguments.pop("name")
     module = import_module(f"fastgpu_airflow.cli.{name if name in ('emulate', 'drop') else 'commands'}")
+    atexit.register(gc.freeze)  # A last collection would only hold up the exit.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return int(getattr(module, name)(**arguments))

@@ -16,7 +16,7 @@ from fastgpu_airflow.specs.errors import FastGPUError, NodeLostError, TransientE
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.stores.base import Store
-from fastgpu_airflow.waiting import ticks
+from fastgpu_airflow.waiting import in_background, ticks
 
 _AGENT_TIMING = ("retry", "grace", "last_upload", "lease_margin", "scan", "quiet", "linger")
 _MIN_ANSWER_SECONDS = 5
@@ -53,8 +53,12 @@ class Fleet:
 
     async def ask(self, node: Node, op: str, **args: Any) -> Any:
         """Reconnects and asks again for as long as there is hope; then raises NodeLostError."""
-        async for _ in ticks(float("inf"), self._timing.poll):
+        # A node that is booting is billed already, so it is not left waiting for long.
+        longest = 2 * self._timing.poll if self._is_booting(node) else None
+        async for _ in ticks(float("inf"), self._timing.poll, longest):
             try:
+                if node.id in self._silent_since:
+                    await self._look_again()
                 return await (await self._link(node)).call(op, args)
             except UnreachableError as error:
                 await self._give_up_if_lost(node, error)
@@ -139,7 +143,11 @@ class Fleet:
             raise UnreachableError(f"the agent on {node} has not answered") from None
 
     async def _configure(self, node: Node, link: Link) -> None:
-        await self._require_life(node, link)
+        async with in_background([self._send_settings(node, link)]) as (sending,):
+            await self._require_life(node, link)
+            await sending
+
+    async def _send_settings(self, node: Node, link: Link) -> None:
         grant = await asyncio.to_thread(self._store.grant) if self._store else None
         if grant:
             self.relay.allow_writing(grant)
@@ -155,13 +163,20 @@ class Fleet:
         )
         self.described = reply["run"] or self.described
 
+    def _is_booting(self, node: Node) -> bool:
+        return self._cloud.rents and not node.holds_results and node.id not in self._answered
+
+    async def _look_again(self) -> None:
+        """All the nodes that are being waited for share one listing."""
+        with suppress(FastGPUError):
+            await self.nodes(max_age=self._timing.poll)
+
     async def _give_up_if_lost(self, node: Node, error: UnreachableError) -> None:
-        booting = self._cloud.rents and not node.holds_results and node.id not in self._answered
+        booting = self._is_booting(node)
         if node.id not in self._silent_since and not booting:
             self._log.warning("%s; trying again", error)
         silent = time.monotonic() - self._silent_since.setdefault(node.id, time.monotonic())
-        with suppress(FastGPUError):
-            await self.nodes(max_age=self._timing.poll)
+        await self._look_again()
         if node.id not in self.known:
             raise NodeLostError(node.id, f"{node} no longer exists")
         if booting:
