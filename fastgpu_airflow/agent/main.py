@@ -15,10 +15,11 @@ from typing import Callable, TextIO
 
 from . import clearing, processes
 from .home import Home
-from .server import SOCKET, Server
 from .wire import GREETING
 
 _LOCK = "agent.lock"
+# Relative to the home, because a socket's path is limited to about 100 bytes.
+_SOCKET = "agent.sock"
 
 
 def main(action: str, folder: str, rank: str, run: str = "") -> None:
@@ -55,7 +56,7 @@ def _connect(home: Home, rank: int) -> socket.socket:
             with lock:
                 _start_daemon(home, rank, lock)
         stream = socket.socket(socket.AF_UNIX)
-        if stream.connect_ex(SOCKET) == 0:
+        if stream.connect_ex(_SOCKET) == 0:
             return stream
         stream.close()
         time.sleep(0.02)
@@ -75,10 +76,13 @@ def _take_lock() -> TextIO | None:
 
 
 def _start_daemon(home: Home, rank: int, lock: TextIO) -> None:
+    # Most of the agent, which takes longer to compile than any other action does to run.
+    from .server import Server
+
     home.create()
-    Path(SOCKET).unlink(missing_ok=True)
+    Path(_SOCKET).unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(SOCKET)
+        listener.bind(_SOCKET)
         listener.listen(64)
         child = os.fork()
         if child:

@@ -17,8 +17,6 @@ from .home import Home
 from .service import Service
 from .wire import AgentError, Json
 
-#: Relative to the home, because a socket's path is limited to about 100 bytes.
-SOCKET = "agent.sock"
 _PATIENCE_SECONDS = 120
 
 

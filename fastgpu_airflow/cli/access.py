@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
 from fastgpu_airflow.accounts.connection import Connection
-from fastgpu_airflow.clouds.local import home_folder
+from fastgpu_airflow.clouds.local import home_folder, make_private_folder
 from fastgpu_airflow.specs.errors import ConfigError
 from fastgpu_airflow.specs.run import DEFAULT_CONN_ID
 
@@ -83,12 +83,7 @@ def sole_controller(name: str) -> Iterator[None]:
 
 
 def _own_file(name: str) -> Path:
-    folder = home_folder() / "command"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"{error.filename}: {error.strerror}; set FASTGPU_HOME to another folder") from None
-    return folder / name
+    return make_private_folder(home_folder() / "command") / name
 
 
 def _keep_first(file: Path, text: str) -> str:

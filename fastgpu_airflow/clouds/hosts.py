@@ -16,9 +16,15 @@ from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.waiting import together
 
 _CONNECT_SECONDS = 20
-_REQUIREMENTS = 'command -v bash && python3 -c "import sys; sys.exit(sys.version_info < (3, 8))"'
+_REQUIREMENTS = 'command -v bash && exec python3 -I -S -c "$@"'
 _CHECKSUM_LIBRARY = "liblzma.so.5"
-_LOAD = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+_NO_LIBRARY = 3
+_LOAD = f"""import sys
+sys.version_info >= (3, 8) or sys.exit(1)
+try:
+    import ctypes; ctypes.CDLL(sys.argv[1])
+except (ImportError, OSError):
+    sys.exit({_NO_LIBRARY})"""
 # Its last line, whatever the profile printed, has the host's address and the state of the folder.
 _DESCRIBE = """folder=$1; set -- $SSH_CONNECTION; echo; echo "$3" \
 $(test -d "$folder" && echo exists) $(test -e "$folder/state/attempt.json" && echo holds)"""
@@ -32,6 +38,7 @@ class HostsCloud(OwnMachines):
         self._access, self._hosts = access, run.cluster.hosts
         self._connections: dict[int, asyncssh.SSHClientConnection] = {}
         self._connecting: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._is_checked = False
 
     def path(self, name: str) -> str:
         """Right in the login's home, so no parent is left behind. Hosts may share that over NFS."""
@@ -41,7 +48,9 @@ class HostsCloud(OwnMachines):
         return f"host {self._hosts[rank]!r}"
 
     async def offers(self) -> list[Offer]:
-        await together(map(self._check, range(self._run.cluster.size)))
+        if not self._is_checked:
+            await together(map(self._check, self.ranks))
+            self._is_checked = True
         return await super().offers()
 
     async def node(self, rank: int) -> Node | None:
@@ -76,17 +85,16 @@ class HostsCloud(OwnMachines):
 
     async def _check(self, rank: int) -> None:
         try:
-            finished = await self.execute(rank, ["sh", "-c", _REQUIREMENTS])
-            loaded = await self.execute(rank, [self.python, "-I", "-c", _LOAD, _CHECKSUM_LIBRARY])
+            finished = await self.execute(rank, ["sh", "-c", _REQUIREMENTS, "sh", _LOAD, _CHECKSUM_LIBRARY])
         except UnreachableError as error:
             raise (ConfigError(str(error)) if error.code else error) from None
-        if finished.status != 0:
-            raise ConfigError(f"host {self._hosts[rank]!r} needs bash, and python3 of version 3.8 or later")
-        if loaded.status != 0:
+        if finished.status == _NO_LIBRARY:
             raise ConfigError(
-                f"host {self._hosts[rank]!r} needs {_CHECKSUM_LIBRARY} (the package liblzma5 or xz-libs), "
+                f"{self.machine(rank)} needs {_CHECKSUM_LIBRARY} (the package liblzma5 or xz-libs), "
                 "and a python3 with ctypes"
             )
+        if finished.status != 0:
+            raise ConfigError(f"{self.machine(rank)} needs bash, and python3 of version 3.8 or later")
 
     async def _connection(self, rank: int) -> asyncssh.SSHClientConnection:
         async with self._connecting[rank]:

@@ -19,6 +19,15 @@ def home_folder() -> Path:
     return Path(os.environ.get("FASTGPU_HOME") or "~/.fastgpu").expanduser()
 
 
+def make_private_folder(folder: Path) -> Path:
+    """For folders in `home_folder()`."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}; set FASTGPU_HOME to another folder") from None
+    return folder
+
+
 class LocalCloud(OwnMachines):
     logs_in = False
     python = sys.executable
@@ -39,12 +48,7 @@ class LocalCloud(OwnMachines):
         )
 
     async def add(self, rank: int) -> None:
-        try:
-            Path(self.folder(rank)).mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise ConfigError(
-                f"{error.filename}: {error.strerror}; set FASTGPU_HOME to another folder"
-            ) from None
+        make_private_folder(Path(self.folder(rank)))
 
     async def start(self, rank: int, argv: list[str], stdin: bytes) -> Process:
         process = await _spawn(argv)
