@@ -1,53 +1,33 @@
-"""What importing the operators adds to importing Airflow's DAG and BaseOperator. Target: 10% at most."""
+"""What importing the operators adds to importing Airflow's DAG and BaseOperator."""
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 
-TARGET = 0.10
-SAMPLES = 7
-# Both imports in one process, so that whatever else the machine is doing weighs on them alike.
+from benchmarks.table import Row
+
+# Both imports in one process, and in CPU time, so that whatever else the machine is doing matters least.
 MEASURE = """
-import json, time
-
-def now():
-    return {"wall": time.perf_counter(), "CPU": time.process_time()}
-
-start = now()
+from time import process_time
+start = process_time()
 from airflow.sdk import DAG, BaseOperator
-middle = now()
+middle = process_time()
 from fastgpu_airflow import *
-end = now()
-print(json.dumps({clock: [middle[clock] - start[clock], end[clock] - middle[clock]] for clock in start}))
+print([1000 * (middle - start), 1000 * (process_time() - middle)])
 """
 
 
-def sample(home: str) -> dict[str, list[float]]:
-    environment = {**os.environ, "AIRFLOW_HOME": home, "PYTHONDONTWRITEBYTECODE": ""}
-    return json.loads(
-        subprocess.check_output([sys.executable, "-c", MEASURE], env=environment).splitlines()[-1]
-    )
-
-
-def main() -> int:
+def measure(runs: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as home:
-        sample(home)  # It compiles the bytecode.
-        samples = [sample(home) for _ in range(SAMPLES)]
-    shares = {}
-    for clock in ("wall", "CPU"):
-        airflow, ours = map(statistics.median, zip(*(each[clock] for each in samples), strict=True))
-        shares[clock] = ours / airflow
-        print(
-            f"{clock:<4}  Airflow {airflow * 1000:5.0f} ms  ours {ours * 1000:4.0f} ms  {shares[clock]:+.1%}"
-        )
-    # CPU time decides, since a busy machine stretches the wall's at random.
-    is_met = shares["CPU"] <= TARGET
-    print(f"Target: at most {TARGET:+.0%}, median of {SAMPLES}: {'met' if is_met else 'MISSED'}")
-    return 0 if is_met else 1
+        _sample(home)  # It compiles the bytecode.
+        airflow, ours = zip(*(_sample(home) for _ in range(runs)), strict=True)
+    yield Row("Importing the operators, CPU time", "ms", ours, "importing Airflow", airflow, at_most=0.1)
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def _sample(home: str) -> list[float]:
+    environment = {**os.environ, "AIRFLOW_HOME": home, "PYTHONDONTWRITEBYTECODE": ""}
+    output = subprocess.check_output([sys.executable, "-c", MEASURE], env=environment)
+    return json.loads(output.splitlines()[-1])
