@@ -30,7 +30,7 @@ PART_BYTES = 16 << 20
 _RELAYED_PART_BYTES = 1 << 20
 _MAX_PARTS = 10_000
 # Such a file costs a round trip and little else, so many go at once.
-_SMALL_BYTES, _SMALL_THREADS = 128 << 10, 128
+_SMALL_BYTES, _SMALL_THREADS = 128 << 10, 192
 # Callers try again on their next round, so one round need not outlast an outage.
 _RETRY_SECONDS = 3
 
@@ -48,7 +48,7 @@ class Uploader:
     def __init__(self, relay: Relay) -> None:
         self.grant: Json | None = None
         self._relay = relay
-        self._for_small, self._for_large = Workers(_SMALL_THREADS), Workers()
+        self._for_small, self._for_large = Workers(_SMALL_THREADS, one_core=True), Workers()
         self._for_parts = ThreadPoolExecutor(THREADS)
         #: When the store last took bytes of a file that it did not have yet.
         self.last_progress = 0.0

@@ -1,7 +1,6 @@
 """Turning what nodes saved into the final layout, and writing the manifest last. It needs no node."""
 
 import asyncio
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 from fastgpu_airflow.agent import layout
@@ -34,7 +33,7 @@ def _commit(session: Session) -> Json | None:
         return None
     if manifest is None:
         manifest = _assemble(session, journal)
-        store.write(layout.MANIFEST, json.dumps(manifest, indent=1).encode())
+        store.write(layout.MANIFEST, manifests.encode(manifest))
         session.log.info("Committed %d file(s) to %s", len(manifest["files"]), session.run.output)
         _warn_if_empty(session, manifest)
     kept = set(manifests.keys(manifest))
@@ -66,7 +65,8 @@ def _assemble(session: Session, journal: Journal) -> Json:
         store.delete(inventory.stale)
         links = {path: saved.entry["link"] for path, saved in tree.files.items() if "link" in saved.entry}
         keys = keys_for(tree.files.keys() - links.keys(), store.accepts)
-        list(pool.map(lambda path: _materialise(store, keys[path], tree.files[path]), sorted(keys)))
+        absent = sorted(path for path, key in keys.items() if not tree.files[path].lies_at(key))
+        list(pool.map(lambda path: _materialise(store, keys[path], tree.files[path]), absent))
     write_links(store, links, keys)
     return manifests.build(journal, tree, keys, archive.count(store), session.timing.now())
 
@@ -91,5 +91,4 @@ def _place_checkpoints(tree: Tree, checkpoints: StoredCheckpoints, journal: Jour
 
 
 def _materialise(store: Store, key: str, saved: Saved) -> None:
-    if "parts" in saved.entry or saved.key != key:
-        store.join(key, parts_of(saved.key, saved.entry), executable=saved.entry.get("executable", False))
+    store.join(key, parts_of(saved.key, saved.entry), executable=saved.entry.get("executable", False))

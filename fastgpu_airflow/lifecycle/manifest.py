@@ -1,5 +1,6 @@
 """The manifest: what marks a result as whole, and says how it came about."""
 
+import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -48,6 +49,13 @@ def build(journal: Journal, tree: Tree, stored_at: dict[str, str], repeat: int, 
             _file(path, stored_at.get(path, path), tree.files[path].entry) for path in sorted(tree.files)
         ],
     }
+
+
+def encode(manifest: Json) -> bytes:
+    """One line to a file. Python's encoder is slow when it indents."""
+    opening = json.dumps({name: value for name, value in manifest.items() if name != "files"}, indent=1)
+    files = ",\n  ".join(map(json.dumps, manifest["files"]))
+    return f'{opening[:-2]},\n "files": [\n  {files}\n ]\n}}'.encode()
 
 
 def keys(manifest: Json) -> Iterator[str]:

@@ -16,6 +16,9 @@ class Saved(NamedTuple):
     key: str
     entry: Json
 
+    def lies_at(self, key: str) -> bool:
+        return self.key == key and "parts" not in self.entry
+
 
 class Tree:
     """Files by final path. A path can be a file or a folder, but not both."""

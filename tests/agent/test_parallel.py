@@ -1,4 +1,5 @@
 import itertools
+import os
 import threading
 
 import pytest
@@ -17,3 +18,11 @@ def test_tasks_run_side_by_side():
 def test_the_first_failure_ends_an_endless_supply_and_is_raised():
     with pytest.raises(ZeroDivisionError):
         Workers().run(itertools.chain([lambda: 1 / 0], itertools.repeat(lambda: None)))
+
+
+def test_workers_on_one_core_leave_their_caller_free():
+    before, seen = os.sched_getaffinity(0), set()
+
+    Workers(4, one_core=True).run([lambda: seen.update(os.sched_getaffinity(0))] * 20)
+
+    assert (len(seen), os.sched_getaffinity(0)) == (1, before)
