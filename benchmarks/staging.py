@@ -14,7 +14,7 @@ from benchmarks.table import Row
 from benchmarks.train import FINISH
 from benchmarks.workload import KIB, MIB, Workload, files_of
 from fastgpu_airflow.cli.access import CommandAccess
-from fastgpu_airflow.lifecycle import steps
+from fastgpu_airflow.lifecycle import keeping, steps
 from fastgpu_airflow.lifecycle.session import Controller
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.testing.compute.instance import Instance
@@ -58,12 +58,15 @@ def measure(runs: int) -> Iterator[Row]:
 
 
 async def stage_twice(bed: Bed, workload: Workload) -> tuple[Staging, Staging]:
-    """Two runs on one cluster, which the second releases."""
-    name, earlier, changed = _new_name(), len(bed.cloud.history), replace(workload, changed=_CHANGED)
+    """Two runs on one kept cluster."""
+    kept = {"name": _new_name(), "keep_running": True}
+    earlier, changed = len(bed.cloud.history), replace(workload, changed=_CHANGED)
     workload.install(bed)
-    first, first_span = await _stage(bed, workload, name=name, keep_running=True)
+    first, first_span = await _stage(bed, workload, **kept)
     changed.change(bed)
-    second, second_span = await _stage(bed, changed, name=name)
+    second, second_span = await _stage(bed, changed, **kept)
+    async with _CONTROLLER.session(_describe(workload, **kept)) as session:
+        await keeping.drop(session)
     nodes = bed.cloud.history[earlier:]
     if len(nodes) != workload.nodes:
         raise RuntimeError("The second run did not use the first one's nodes")
