@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from benchmarks import one_node, rclone
@@ -40,6 +41,14 @@ WORKLOADS = (
 )
 
 
+#: Jobs that write 10 MiB a second, in steps of 1 MiB.
+WRITTEN_MIB = 200
+WRITERS = {
+    shape: f"for n in $(seq {WRITTEN_MIB}); do head -c 1M /dev/urandom >> {name}; sleep 0.1; done"
+    for shape, name in (("many files", "out$n.bin"), ("one growing file", "out.bin"))
+}
+
+
 class Times(NamedTuple):
     down: float
     #: Until the node may be deleted.
@@ -72,6 +81,27 @@ def measure(runs: int) -> Iterator[Row]:
             if workload.aim and field != "committed":
                 yield Row(f"{workload.name}: {label}, the aim", *compared, at_most=workload.aim)
         yield Row(f"{workload.name}: the store's load", "cores", ours.store_load, "rclone", theirs.store_load)
+    for shape, command in WRITERS.items():
+        work = f"{WRITTEN_MIB} MiB written at 10 MiB/s to {shape}: left to send at the exit"
+        yield Row(work, "MiB", [_tail_mib(command) for _ in range(runs)])
+
+
+def _tail_mib(command: str) -> float:
+    """What is still to be sent after a job's last write. It exits once the store's count has been read."""
+    with Store() as store, one_node.scratch() as folder, ThreadPoolExecutor(1) as pool:
+        store.discard(r"\.bin$|_state/parts/")
+        ended, heard = folder / "ended", folder / "heard"
+        handshake = f"touch {ended}; until [ -e {heard} ]; do sleep 0.01; done"
+        script = f"cd $FASTGPU_OUTPUT_DIR; {command}; {handshake}"
+        running = pool.submit(one_node.run, store.environment(), folder / "home", script)
+        while not (ended.exists() or running.done()):
+            time.sleep(0.01)
+        at_exit = store.usage()
+        heard.touch()
+        running.result()
+        if sum(store.keys("run/out").values()) != WRITTEN_MIB << 20:
+            raise RuntimeError("the job's output did not arrive")
+        return (store.usage() - at_exit).received / 2**20
 
 
 def _ours(store: Store, workload: Workload) -> Times:
