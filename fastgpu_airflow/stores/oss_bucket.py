@@ -76,6 +76,13 @@ class _Bucket(oss2.Bucket):  # type: ignore[misc]
         ]
         return page, decode(token)
 
+    def _do(self, method: str, *args: Any, **options: Any) -> Any:
+        reply = super()._do(method, *args, **options)
+        # oss2 leaves the replies to copies and HEAD requests unread, and so each would cost a new connection.
+        if method in ("PUT", "HEAD"):
+            reply.read()
+        return reply
+
 
 @cache
 def _connections(process: int) -> Any:

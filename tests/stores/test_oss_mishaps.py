@@ -4,11 +4,16 @@ import os
 
 import oss2
 import pytest
+from urllib3.connection import HTTPConnection
 
+from fastgpu_airflow.accounts.alibaba import AlibabaAccount
 from fastgpu_airflow.agent.fetch import PIECE_BYTES
 from fastgpu_airflow.lifecycle.commit import commit
 from fastgpu_airflow.specs.errors import ConfigError, TransientError
+from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.stores import oss
+from fastgpu_airflow.stores.base import Vantage
+from fastgpu_airflow.stores.oss_bucket import OssPlace
 from tests.transfers import commit_files, open_harness, result, saving_nodes
 
 COPY = "cp -r $FASTGPU_INPUT_DIR/data/. $FASTGPU_OUTPUT_DIR"
@@ -181,3 +186,18 @@ async def test_a_commit_waits_out_an_outage_for_a_while_and_succeeds_after_it(ha
         await commit(session)
 
     assert result(harness) == {"x": b"x"}
+
+
+async def test_copies_and_looks_at_objects_share_a_connection(harness, bucket, monkeypatch):
+    bucket.put("run/x", b"hello")
+    opened, connect = [], HTTPConnection.connect
+    monkeypatch.setattr(HTTPConnection, "connect", lambda self: opened.append(self) or connect(self))
+    place = OssPlace(
+        "oss://demo/data/x", AlibabaAccount.from_environment(os.environ), Vantage.ELSEWHERE, Timing()
+    )
+
+    for number in range(3):
+        place.call(place.bucket.copy_object, "demo", "run/x", f"run/{number}")
+        assert len(list(oss.OssSource(place).items())) == 1
+
+    assert len(opened) == 1
