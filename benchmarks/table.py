@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Row(NamedTuple):
-    """One figure, run by run. The target bounds the ratio to `theirs` if that is given, and else the figure."""
+    """One figure, run by run. The target bounds the ratio to `theirs` if there is one, or else the figure."""
 
     work: str
     unit: str

@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow.sdk import TaskGroup, XComArg, chain
 
+from fastgpu_airflow.operators.base import Inputs
 from fastgpu_airflow.operators.steps import (
     LaunchTrainingOperator,
     PrepareRunOperator,
@@ -32,7 +33,7 @@ class TrainingTaskGroup(TaskGroup):
         cluster: Cluster | Mapping[str, Any],
         job: Job | Mapping[str, Any],
         output: str,
-        inputs: Mapping[str, str] | None = None,
+        inputs: Inputs | None = None,
         conn_id: str | None = None,
         deferrable: bool | None = None,
         **kwargs: Any,

@@ -9,8 +9,11 @@ from pathlib import Path
 import pytest
 
 from fastgpu_airflow.agent import layout
+from fastgpu_airflow.agent.fill import Fill
+from fastgpu_airflow.agent.folder import Folder
 from fastgpu_airflow.agent.home import Home
 from fastgpu_airflow.agent.outputs import Outputs
+from fastgpu_airflow.agent.pieces import pack
 from fastgpu_airflow.agent.upload import Uploader
 from fastgpu_airflow.lifecycle.commit import commit
 from fastgpu_airflow.lifecycle.journal import Attempt
@@ -81,6 +84,16 @@ def assert_true(manifest, stored):
 
 def no_relay(op, args, blob):
     raise AssertionError("nothing here goes through a controller")
+
+
+def fill(root, items, relay=no_relay, exact=False):
+    """As a new agent on the same disk would, with no peer."""
+    root.mkdir(parents=True, exist_ok=True)
+    folder = Folder(root, root.parent / "receipts", exact)
+    filling = Fill(folder, {"seeds": [0]}, 0, relay, retry=0)
+    filling.feed(0, pack(items), last=True)
+    folder.begin(lambda: None)
+    filling.run()
 
 
 class SavingNode:

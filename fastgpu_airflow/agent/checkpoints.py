@@ -16,8 +16,8 @@ from typing import Callable, NamedTuple
 from . import layout, processes
 from .attempt import Attempt
 from .files import Found, describe, make_room, walk
+from .holds import Holds, hold_of
 from .home import Home, recall, remember
-from .pins import Pins, pin_of
 from .rests import LOG, Rest, RestFinder, State
 from .upload import Outgoing, Uploader
 from .wire import AgentError, Json
@@ -33,7 +33,7 @@ class _Snapshot(NamedTuple):
     serial: int
     rest: Rest
     #: Holds the new files as they were, since the job may replace them before they are sent.
-    pinned: Path
+    held: Path
 
     def row(self) -> Json:
         times = {"since": self.rest.since, "until": self.rest.until, "needed": self.rest.needed}
@@ -49,7 +49,7 @@ class Checkpoints:
         self._foreign: dict[Found, Json] = {}
         self._backlog: deque[_Snapshot] = deque()
         self._ledger: deque[_Snapshot] = deque(maxlen=_LEDGER_LENGTH)
-        self._pins = Pins(home)
+        self._holds = Holds(home)
         self._attempt = self._serial = 0
         self._heartbeat_pause = 0.0
         self._last: _Snapshot | None = None
@@ -87,7 +87,7 @@ class Checkpoints:
         self._attempt, self._last = attempt, None
         self._ledger.clear()
         self._backlog.clear()
-        shutil.rmtree(self._pins.root, ignore_errors=True)
+        shutil.rmtree(self._holds.root, ignore_errors=True)
         self._earlier = self._published = recall(self._home.state / f"ledger-{attempt}.json", [])
 
     def watch(self, attempt: Attempt, timing: Json) -> None:
@@ -106,8 +106,8 @@ class Checkpoints:
                 # Checked after looking: what was seen while the job was sound is not the debris of a crash.
                 rest = finder.observe(state, attempt.now()) if attempt.is_sound() else None
                 if rest:
-                    self._pin(rest)
-                self._pins.yield_space()
+                    self._hold(rest)
+                self._holds.yield_space()
             settled = finder.current is not None and finder.current.needed == timing["quiet"]
             time.sleep(max(timing["scan"] / (2 if settled else 10), 10 * (time.monotonic() - began)))
 
@@ -145,24 +145,24 @@ class Checkpoints:
     def _number(self, rest: Rest) -> _Snapshot:
         # Milliseconds, so that the numbers still rise after the agent has been restarted.
         self._serial = max(self._serial + 1, time.time_ns() // 1_000_000)
-        return _Snapshot(self._serial, rest, self._pins.root / str(self._serial))
+        return _Snapshot(self._serial, rest, self._holds.root / str(self._serial))
 
-    def _pin(self, rest: Rest) -> None:
+    def _hold(self, rest: Rest) -> None:
         snapshot = self._number(rest)
-        self._pins.take(snapshot.pinned, rest, self._entries)
+        self._holds.take(snapshot.held, rest, self._entries)
         self._backlog.append(snapshot)
         # Small ones queue, so that all nodes send the same. Large ones would only delay the newest.
-        while len(self._backlog) > (_BACKLOG if self._pins.newest_bytes < _LARGE_BYTES else 1):
-            shutil.rmtree(self._backlog.popleft().pinned, ignore_errors=True)
+        while len(self._backlog) > (_BACKLOG if self._holds.newest_bytes < _LARGE_BYTES else 1):
+            shutil.rmtree(self._backlog.popleft().held, ignore_errors=True)
         self.wake.set()
 
     def _send(self, attempt: int, snapshot: _Snapshot) -> bool:
         folder = layout.snapshot_folder(attempt, self._rank, snapshot.serial)
         state, outgoing = {**snapshot.rest.state, **snapshot.rest.records}, []
         for file in state.values():
-            pin = pin_of(snapshot.pinned, file)
+            hold = hold_of(snapshot.held, file)
             if file not in self._entries:
-                source = pin if pin.exists() else self._home.checkpoints / file.path
+                source = hold if hold.exists() else self._home.checkpoints / file.path
                 outgoing.append(Outgoing(file, source, None, folder))
         self._uploader.send(outgoing, self._sent)
         complete = all(file in self._entries for file in state.values())
@@ -176,7 +176,7 @@ class Checkpoints:
                 self._uploader.put_json(layout.snapshot_key(attempt, self._rank, snapshot.serial), files)
             self._entries = {file: self._entries[file] for file in state.values()}
             self._ledger.append(snapshot)
-        shutil.rmtree(snapshot.pinned, ignore_errors=True)
+        shutil.rmtree(snapshot.held, ignore_errors=True)
         return complete
 
     def _sent(self, file: Outgoing, entry: Json) -> None:

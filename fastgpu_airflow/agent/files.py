@@ -15,6 +15,7 @@ from typing import Callable, Iterable, Iterator, NamedTuple
 from .wire import AgentError
 
 _BLOCK_BYTES = 256 << 10
+_UNSAFE_NAMES = frozenset(("", ".", ".."))
 
 
 class Found(NamedTuple):
@@ -38,7 +39,7 @@ def describe(path: str, status: os.stat_result) -> Found:
 
 
 def walk(root: Path, skip: Callable[[str, bool], bool] | None = None, links: bool = True) -> Iterator[Found]:
-    """Everything below `root`, except what `skip(path, is_folder)` rejects.
+    """Everything below `root`, except what `skip(path, is_folder)` rejects, in the same order on any disk.
 
     A link to a file or folder outside is followed, because its target will not exist elsewhere. Any other
     remains a link. Sockets and pipes hold no data and are left out.
@@ -48,7 +49,7 @@ def walk(root: Path, skip: Callable[[str, bool], bool] | None = None, links: boo
     while pending:
         prefix, folder, entered_from = pending.pop()
         try:
-            entries = list(os.scandir(folder))
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except (FileNotFoundError, NotADirectoryError):
             continue
         if prefix and not entries:
@@ -88,7 +89,12 @@ def _holds(folder: str, path: str) -> bool:
 
 def is_safe(path: str) -> bool:
     """Whether a name from a store or a node stays below the folder that it is joined to."""
-    return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+    return "\0" not in path and _UNSAFE_NAMES.isdisjoint(path.split("/"))
+
+
+def require_safe(path: str) -> None:
+    if not is_safe(path):
+        raise AgentError(f"{path!r} would lie outside its folder", permanent=True)
 
 
 def parents_of(path: str) -> list[str]:
@@ -98,20 +104,26 @@ def parents_of(path: str) -> list[str]:
 
 def make_room(root: Path, path: str) -> Path:
     """Prepare to write `path` below `root`, replacing whatever is in the way and never following a link."""
-    if not is_safe(path):
-        raise AgentError(f"{path!r} would lie outside its folder", permanent=True)
+    require_safe(path)
+    parent, _, name = path.rpartition("/")
+    target = (make_folder(root, parent) if parent else root) / name
+    if _is_real_folder(target):
+        shutil.rmtree(target)
+    return target
+
+
+def make_folder(root: Path, path: str) -> Path:
+    """A real folder below `root`, in place of any file or link that is in the way."""
+    require_safe(path)
     folder = root
-    *parents, name = path.split("/")
-    for parent in parents:
-        folder /= parent
+    for name in path.split("/"):
+        folder /= name
         while not _is_real_folder(folder):
             with suppress(FileNotFoundError, IsADirectoryError):  # Another thread may be a step ahead.
                 folder.unlink()
             with suppress(FileExistsError):
                 folder.mkdir()
-    if _is_real_folder(folder / name):
-        shutil.rmtree(folder / name)
-    return folder / name
+    return folder
 
 
 def remove(root: Path, path: str) -> None:

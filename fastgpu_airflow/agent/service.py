@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import socket
 import threading
 import time
 from contextlib import suppress
@@ -14,6 +13,7 @@ from .deadlines import Deadlines
 from .files import walk
 from .home import Home, recall, remember
 from .logs import Follower
+from .peers import PeerServer
 from .saver import Saver
 from .sources import Relay
 from .staging import Staging
@@ -28,12 +28,13 @@ class Service:
         self._home, self._rank = home, rank
         self._changed = threading.Condition()
         self._launching = threading.RLock()
-        self._staging = Staging(home, relay, self._notify)
+        self._staging = Staging(home, rank, relay, self._notify)
         self._saver = Saver(home, rank, relay, self._notify)
         self._follower = Follower(home)
         self._settings: Json = {}
         self._attempt: Attempt | None = None
-        self._listener: socket.socket | None = None
+        self._peer_server: PeerServer | None = None
+        self._listening = threading.Lock()
         self._deadlines = Deadlines(home.notice)
 
     # Operations, in the order in which a run uses them.
@@ -55,39 +56,57 @@ class Service:
         return {"run": run or recall(self._home.state / "run.json")}
 
     def op_inspect(self) -> Json:
-        if self._listener is None:
-            # The kernel completes the handshakes, which is all that peers test.
-            self._listener = socket.create_server(("", 0), backlog=1024)
         return {
             "gpus": machine.gpus(self._environment()),
             "free_bytes": shutil.disk_usage(self._home.root).free,
-            "probe_port": self._listener.getsockname()[1],
         }
+
+    def op_listen(self, address: str) -> Json:
+        """Returns the card by which peers reach this node."""
+        with self._listening:
+            if self._peer_server is None or self._peer_server.card["address"] != address:
+                self._peer_server = PeerServer(address, self._staging.supply)
+            return self._peer_server.card
 
     def op_reach(self, peers: list[tuple[str, int]]) -> Json:
         return {"reached": [machine.reaches(address, port) for address, port in peers]}
 
-    def op_fetch(self, area: str, items: list[Json], first: bool, key: str | None) -> None:
-        self._staging.fetch(area, items, first, key, self._timing["retry"])
+    def op_begin_run(self, run: str, areas: list[str]) -> Json:
+        self._staging.begin_run(run, areas)
+        return {"staged": self._staging.staged, "coming": self._staging.coming}
 
-    def op_setup(self, key: str, script: str, env: dict[str, str], secrets: dict[str, str]) -> None:
+    def op_feed(self, terms: Json, number: int, batch: str, label: str | None) -> Json:
+        if number == 0:
+            self._environment()  # It may name a proxy.
+        return {"taken": self._staging.feed(terms, number, batch, label, self._timing["retry"])}
+
+    def op_meet(self, terms: Json, cards: list[Json]) -> None:
+        self._staging.meet(terms, cards)
+
+    def op_finish(self, area: str) -> Json:
+        return {"label": self._staging.finish(area)}
+
+    def op_setup(
+        self, key: str, recipe: str, script: str, env: dict[str, str], secrets: dict[str, str]
+    ) -> None:
         with self._launching:
-            self._staging.start_setup(self._rank, key, script, self._job_environment(env, secrets))
+            self._staging.start_setup(key, recipe, script, self._job_environment(env, secrets))
+        self._notify()
 
-    def op_restore_output(self, items: list[Json]) -> None:
+    def op_restore_output(self, terms: Json, items: list[Json]) -> None:
         with self._launching:
             if self._attempt is None:
-                self._staging.fetch("output", items, True, None, self._timing["retry"])
+                self._staging.fetch(terms, items, [], self._timing["retry"])
                 self._saver.outputs.adopt({item["path"]: item["entry"] for item in items if "entry" in item})
 
-    def op_restore_checkpoint(self, attempt: int, items: list[Json]) -> None:
+    def op_restore_checkpoint(self, attempt: int, terms: Json, items: list[Json], cards: list[Json]) -> None:
         with self._launching:
             if self._attempt and self._attempt.number >= attempt:
                 return
             entries = {item["path"]: item["entry"] for item in items}
             present = self._saver.checkpoints.keep_only(entries)
-            missing = [item for item in items if item["path"] not in present]
-            self._staging.fetch("checkpoints", missing, True, None, self._timing["retry"])
+            self._staging.vouch_for(terms["folder"], [item for item in items if item["path"] in present])
+            self._staging.fetch(terms, items, cards, self._timing["retry"])
             self._saver.checkpoints.adopt(entries, {item["path"] for item in items if item["own"]})
 
     def op_free_port(self) -> Json:
@@ -120,14 +139,14 @@ class Service:
             "setup": setup and {"key": setup.key, "result": setup.result},
         }
 
-    def op_poll(self, seen: Json | None, acknowledged: int | None, wait: float) -> Json:
-        """Answer once there are new log lines or the status differs from `seen`."""
+    def op_poll(self, seen: Json | None, acknowledged: int | None, wait: float, logs: bool = True) -> Json:
+        """Answer once there are new log lines, if they are wanted, or the status differs from `seen`."""
         deadline = time.monotonic() + wait
         with self._changed:
             while True:
                 status = self.op_status()
-                batch = self._follower.next_batch(acknowledged, finished=not self._is_busy())
-                if batch["lines"] or status != seen or time.monotonic() >= deadline:
+                batch = self._follower.next_batch(acknowledged, not self._is_busy()) if logs else None
+                if (batch and batch["lines"]) or status != seen or time.monotonic() >= deadline:
                     return {"status": status, "batch": batch}
                 self._changed.wait(0.2)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, Iterator
 
 from . import web
 from .files import describe, read_blocks
@@ -13,12 +13,20 @@ from .wire import AgentError, Json
 #: Asks the controller to do something: (operation, arguments, blob) gives (result, blob).
 Relay = Callable[[str, Json, bytes], "tuple[Json, bytes]"]
 RELAY_BYTES = 1 << 20
+_BLOCK_BYTES = 256 << 10
 
 
-class Stream(NamedTuple):
-    blocks: Iterator[bytes]
-    #: What the server says the checksum is: of the range or, more often, of the whole object.
-    crc: int | None = None
+class Stream:
+    """The checksums are known once the blocks have been read, if at all."""
+
+    def __init__(
+        self, blocks: Iterator[bytes], claimed_crc: int | None = None, own_crc: int | None = None
+    ) -> None:
+        self.blocks = blocks
+        #: What the store says: of these bytes or, more often, of the whole object.
+        self.claimed_crc = claimed_crc
+        #: What a node says of these very bytes.
+        self.own_crc = own_crc
 
 
 @contextmanager
@@ -37,9 +45,7 @@ def open_range(source: Json, offset: int, length: int | None, relay: Relay) -> I
         if ranged and not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
             raise AgentError("the server ignored a range request", permanent=True)
         crc = response.headers.get(web.CRC_HEADER)
-        yield Stream(iter(lambda: response.read(256 << 10), b""), int(crc) if crc else None)
-        if response.length:
-            raise AgentError(f"the connection closed {response.length} bytes early")
+        yield Stream(iter(lambda: response.read(_BLOCK_BYTES), b""), int(crc) if crc else None)
 
 
 def read_unchanged(source: Json, offset: int, length: int) -> Iterator[bytes]:

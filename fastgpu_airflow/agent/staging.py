@@ -1,39 +1,72 @@
-"""The agent's operations for getting a node ready: code, inputs and setup."""
+"""Getting a node ready: its code and inputs, which it also serves to its peers, and its setup."""
 
 from __future__ import annotations
 
-import hashlib
 import os
+import shutil
 import threading
-from typing import Callable
+import time
+import traceback
+from contextlib import contextmanager, suppress
+from typing import Any, Callable, Collection, Iterator
 
-from . import shell
-from .fetch import Folder
-from .files import make_room
+from . import shell, web
+from .files import make_folder, walk
+from .fill import Fill
+from .folder import Folder
 from .home import Home, recall, remember
-from .parallel import Workers
+from .pieces import pack
+from .receipts import digest
 from .setup_script import Setup
-from .sources import Relay
-from .wire import Json
+from .sources import Relay, Stream
+from .wire import AgentError, Json
+
+# How long a peer that asks for a piece is held while this node has yet to be told of the area.
+_UNTOLD_SECONDS = 20
+
+
+class _Delivery:
+    """A fill, with what it is to be labelled and how it ended."""
+
+    def __init__(self, fill: Fill) -> None:
+        self.fill = fill
+        self.label: str | None = None
+        self.error: Exception | None = None
+        self.ended = threading.Event()
+
+    def await_end(self) -> None:
+        """Raises if it failed, unless all it needs for getting further is fresh signatures."""
+        self.ended.wait()
+        if self.error and not (isinstance(self.error, web.ExpiredError) and self.fill.bytes_fetched):
+            raise self.error
 
 
 class Staging:
-    """An area is a folder of the home, such as `code` or `inputs/mnist`. A key says what it should hold."""
+    """An area is a folder of the home, such as `code` or `inputs/mnist`. Its label says what it holds."""
 
-    def __init__(self, home: Home, relay: Relay, changed: Callable[[], None]) -> None:
-        self._home, self._relay, self._changed = home, relay, changed
-        self._workers = Workers()
+    def __init__(self, home: Home, rank: int, relay: Relay, changed: Callable[[], None]) -> None:
+        self._home, self._rank, self._relay, self._changed = home, rank, relay, changed
         self._folders: dict[str, Folder] = {}
-        # A controller that reconnects repeats its request while the first may still be running.
-        self._fetching = threading.Lock()
+        self._deliveries: dict[str, _Delivery] = {}
+        self._told = threading.Condition()
         self._logging_in = threading.Lock()
         self._environment: dict[str, str] | None = None
         self._record = home.this_boot / "staged.json"
         self.staged: dict[str, str] = recall(self._record, {})
-        self.setup = Setup(self.staged["setup"], {"code": 0}) if "setup" in self.staged else None
+        self.setup: Setup | None = None
+
+    @property
+    def coming(self) -> dict[str, str]:
+        """The labels of the areas that are being filled and need no controller for that."""
+        return {
+            area: delivery.label
+            for area, delivery in list(self._deliveries.items())
+            if delivery.label and delivery.fill.is_briefed and not delivery.ended.is_set()
+            if not delivery.fill.terms["relayed"]
+        }
 
     def bytes_fetched(self, area: str) -> int:
-        return self._folders[area].bytes_fetched if area in self._folders else 0
+        return self._deliveries[area].fill.bytes_fetched if area in self._deliveries else 0
 
     def environment(self, login: bool) -> dict[str, str]:
         with self._logging_in:
@@ -44,36 +77,164 @@ class Staging:
                 )
             return self._environment
 
-    def fetch(self, area: str, items: list[Json], first: bool, key: str | None, retry: float) -> None:
-        """Take one batch of an area's items. The last batch brings the key."""
-        with self._fetching:
-            if area not in self._folders:
-                journal = self._home.this_boot / f"fetched-{hashlib.sha256(area.encode()).hexdigest()[:16]}"
-                root = make_room(self._home.root, f"{area}/.fastgpu").parent
-                self._folders[area] = Folder(root, journal, self._workers, retry)
-            folder = self._folders[area]
-            if first:
-                folder.begin()
-            folder.fetch(items, self._relay)
-            if key is not None:
-                folder.finish()
-                self._mark(area, key)
+    def begin_run(self, run: str, areas: Collection[str]) -> None:
+        """A node that has served another run drops the areas that this one lacks."""
+        with self._told:
+            if self.staged.get("run", run) != run:
+                held = {name for name in self.staged if "/" in name or name == "code"}
+                held.update(f"{d}/{path.name}" for d in ("inputs", "archives") for path in self._within(d))
+                for area in held - set(areas):
+                    shutil.rmtree(self._home.root / area, ignore_errors=True)
+                    self._mark(area, None)
+                    if area == "code":
+                        self._mark("setup", None)
+                self._home.code.mkdir(exist_ok=True)
+            self._mark("run", run)
 
-    def start_setup(self, rank: int, key: str, script: str, env: dict[str, str]) -> None:
+    def feed(self, terms: Json, number: int, batch: str, label: str | None, retry: float) -> bool:
+        """Take one batch; the last brings the label. False if the delivery has to be begun again."""
+        with self._told:
+            if number == 0 and self._delivery(terms) is None:
+                self._start(terms, retry)
+            delivery = self._delivery(terms)
+        if delivery is None:
+            return False
+        delivery.label = label or delivery.label
+        if delivery.fill.feed(number, batch, last=label is not None):
+            return True
+        delivery.await_end()
+        return False
+
+    def meet(self, terms: Json, cards: list[Json]) -> None:
+        if delivery := self._delivery(terms):
+            delivery.fill.meet(cards)
+
+    def finish(self, area: str) -> str | None:
+        """The area's label, once whatever is under way there has ended. Raises if that failed."""
+        if delivery := self._deliveries.get(area):
+            delivery.await_end()
+        return self.staged.get(area)
+
+    def fetch(self, terms: Json, items: list[Json], cards: list[Json], retry: float) -> None:
+        """A whole delivery in one call."""
+        terms = {**terms, "id": os.urandom(8).hex()}
+        self.feed(terms, 0, pack(items), terms["key"], retry)
+        self.meet(terms, cards)
+        if self.finish(terms["area"]) is None:
+            raise AgentError("the signed URLs ran out")
+
+    def vouch_for(self, area: str, items: list[Json]) -> None:
+        for item in items:
+            self._folder(area).vouch_for(item)
+
+    @contextmanager
+    def supply(self, request: Json, wanted: list[Any], beat: Callable[[], None]) -> Iterator[Stream | None]:
+        area, path, number = request["area"], wanted[0], wanted[2]
+        deadline = request.setdefault("deadline", time.monotonic() + _UNTOLD_SECONDS)
+        while not self._knows(request) and time.monotonic() < deadline:
+            beat()
+            with self._told:
+                self._told.wait_for(lambda: self._knows(request), 1)
+        awaited = None
+        # One delivery may take over from another.
+        while (delivery := self._deliveries.get(area)) is not awaited and delivery:
+            delivery.fill.await_piece(request["batch"], (path, number), beat)
+            awaited = delivery
+        if not self._knows(request):
+            yield None
+            return
+        with self._folder(request["folder"]).read(*wanted) as stream:
+            yield stream
+
+    def start_setup(self, key: str, recipe: str, script: str, env: dict[str, str]) -> None:
+        """It runs once for each key, and not at all if this recipe has succeeded here on the same code."""
         if self.setup is not None and self.setup.key == key:
             return
+        if self.staged.get("setup") == recipe:
+            self.setup = Setup(key, {"code": 0, "skipped": True})
+            return
+        self._mark("setup", None)
         setup = self.setup = Setup(key)
 
         def done() -> None:
             self._environment = None  # It may have changed the profile.
             try:
-                if setup.result and setup.result["code"] == 0:
-                    self._mark("setup", key)
+                if setup.result and setup.result["code"] == 0 and setup is self.setup:
+                    self._mark("setup", recipe)
             finally:
                 self._changed()
 
-        setup.start(self._home, rank, script, env, done)
+        setup.start(self._home, self._rank, script, env, done)
 
-    def _mark(self, area: str, key: str) -> None:
-        self.staged = {**self.staged, area: key}
-        remember(self._record, self.staged)
+    def _start(self, terms: Json, retry: float) -> None:
+        area, earlier = terms["area"], self._deliveries.get(terms["area"])
+        folder = self._folder(terms["folder"])
+        delivery = self._deliveries[area] = _Delivery(Fill(folder, terms, self._rank, self._relay, retry))
+        self._told.notify_all()
+
+        def changing() -> None:
+            self._mark("setup" if area == "code" else f"unpacked {area}", None)
+
+        def run() -> None:
+            try:
+                if earlier:
+                    earlier.fill.fail(AgentError("another step has taken the delivery over"))
+                    earlier.ended.wait()
+                self._mark(area, None)
+                folder.begin(changing)
+                delivery.fill.run()
+                if terms["folder"] != area:
+                    self._unpack(folder, area)
+                self._mark(area, delivery.label)
+            except (AgentError, OSError) as error:
+                delivery.error = error
+            except Exception:  # noqa: BLE001 - a bug must reach the controller
+                delivery.error = AgentError(traceback.format_exc())
+            if delivery.error:
+                delivery.fill.fail(delivery.error)
+            delivery.ended.set()
+            self._changed()
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _unpack(self, archives: Folder, area: str) -> None:
+        """Not again, if neither the archives nor what came out of them has changed."""
+        from .archives import Unpacking  # Its imports would slow every start.
+
+        def state() -> str:
+            return str(sum(digest(repr(found)) for found in walk(self._home.root / area)))
+
+        mark = f"unpacked {area}"
+        if mark not in self.staged or self.staged[mark] != state():
+            self._mark(mark, None)
+            Unpacking(archives.root, make_folder(self._home.root, area)).run()
+            self._mark(mark, state())
+
+    def _folder(self, name: str) -> Folder:
+        with self._told:
+            if name not in self._folders:
+                receipts = self._home.this_boot / f"receipts-{digest(name):x}"
+                exact = name.startswith(("inputs/", "archives/"))
+                self._folders[name] = Folder(make_folder(self._home.root, name), receipts, exact)
+            return self._folders[name]
+
+    def _delivery(self, terms: Json) -> _Delivery | None:
+        delivery = self._deliveries.get(terms["area"])
+        return delivery if delivery and delivery.fill.terms["id"] == terms["id"] else None
+
+    def _knows(self, request: Json) -> bool:
+        delivery = self._deliveries.get(request["area"])
+        known = delivery.fill.terms["key"] if delivery else self.staged.get(request["area"], "")
+        return str(known).startswith(request["key"])
+
+    def _within(self, folder: str) -> list[os.DirEntry[str]]:
+        with suppress(FileNotFoundError):
+            return list(os.scandir(self._home.root / folder))
+        return []
+
+    def _mark(self, name: str, value: str | None) -> None:
+        with self._told:
+            if self.staged.get(name) != value:
+                others = {other: its for other, its in self.staged.items() if other != name}
+                self.staged = others if value is None else {**others, name: value}
+                remember(self._record, self.staged)

@@ -10,6 +10,7 @@ import yaml
 from fastgpu_airflow.specs.base import Spec
 from fastgpu_airflow.specs.cluster import Cluster
 from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.input import Input
 from fastgpu_airflow.specs.job import Job
 from fastgpu_airflow.specs.run import Run, cluster_name
 
@@ -20,7 +21,7 @@ class _JobFile(Spec):
     name: str | None = None
     cluster: Cluster
     job: Job
-    inputs: dict[str, str] = {}
+    inputs: dict[str, Input] = {}
     output: str
 
 

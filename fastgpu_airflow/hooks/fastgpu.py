@@ -29,7 +29,8 @@ _DEPLOYMENT_VARIABLE = "fastgpu_deployment"
 class FastGPUHook(AccountHook):
     """Each step may be called again, from any worker, and carries on where the last call stopped.
 
-    A step that takes `patience` returns False if it is not done after that many seconds.
+    A step that takes `patience` returns False if it is not done after that many seconds. `ahead` names the
+    steps that are sure to follow at once, whose work it may begin.
     """
 
     def __init__(self, conn_id: str = DEFAULT_CONN_ID) -> None:
@@ -57,11 +58,11 @@ class FastGPUHook(AccountHook):
         """Check inputs, output, machine types and permissions. Nothing is created."""
         self._block(self.step("prepare", run))
 
-    def provision(self, run: Run, patience: float | None = None) -> bool:
-        return self._block(_within(patience, self.step("provision", run)))
+    def provision(self, run: Run, patience: float | None = None, ahead: Sequence[str] = ()) -> bool:
+        return self._block(_within(patience, self.step("provision", run, ahead)))
 
-    def stage(self, run: Run, patience: float | None = None) -> bool:
-        return self._block(_within(patience, self.step("stage", run)))
+    def stage(self, run: Run, patience: float | None = None, ahead: Sequence[str] = ()) -> bool:
+        return self._block(_within(patience, self.step("stage", run, ahead)))
 
     def launch(self, run: Run) -> int | None:
         """The number of the attempt under way, or None if the job has succeeded. Raises if it has failed."""

@@ -13,6 +13,7 @@ async def check(session: Session, nodes: list[Node]) -> None:
     """Wait for the nodes to boot. Raises NodeLostError for one that is unfit."""
     if session.healthy.issuperset(node.id for node in nodes):
         return
+    await together(booted(session, node) for node in nodes)
     # Twice, because a node that reboots soon after its first answer misses its peers' calls.
     failures = await _failed_connections(session, nodes) and await _failed_connections(session, nodes)
     if failures:
@@ -33,7 +34,39 @@ def gpu_fault(node: Node, report: Json) -> str | None:
     return None
 
 
-async def _booted(session: Session, node: Node) -> Json:
+async def booted(session: Session, node: Node) -> None:
+    """Wait until this one node is fit to be set up. Raises NodeLostError if it never will be."""
+    async with session.examining[node.id]:
+        if node.id not in session.booted:
+            await _examine(session, node)
+            session.booted.add(node.id)
+
+
+async def addressed(session: Session, nodes: list[Node]) -> list[Node]:
+    """The nodes as listed once each has its address, which a cloud gives out some time into the boot."""
+    async for _ in ticks(session.timing.boot, session.timing.poll):
+        for node in nodes:
+            if node.id not in session.fleet.known:
+                raise NodeLostError(node.id, f"{node} no longer exists")
+        nodes = [session.fleet.known[node.id] for node in nodes]
+        if (late := next((node for node in nodes if not node.address), None)) is None:
+            return nodes
+        await session.fleet.nodes(max_age=session.timing.poll)
+    assert late
+    raise NodeLostError(late.id, f"{late} has no address")
+
+
+async def cards(session: Session, nodes: list[Node]) -> list[Json]:
+    """How each node can be reached by the others, once all answer."""
+    if len(nodes) == 1:
+        return []
+    await together(session.fleet.ask(node, "status") for node in nodes if not node.address)
+    return await together(
+        session.fleet.ask(node, "listen", address=node.address) for node in await addressed(session, nodes)
+    )
+
+
+async def _examine(session: Session, node: Node) -> None:
     # The driver may come up later than SSH does, and later still if the image installs it at first boot.
     async for _ in ticks(session.timing.boot, session.timing.poll):
         report: Json = await session.fleet.ask(node, "inspect")
@@ -44,17 +77,17 @@ async def _booted(session: Session, node: Node) -> Json:
         raise NodeLostError(node.id, fault)
     if report["free_bytes"] < _MIN_FREE_BYTES:
         raise NodeLostError(node.id, f"{node} has only {report['free_bytes'] >> 20} MiB of disk free")
-    return report
 
 
 async def _failed_connections(session: Session, nodes: list[Node]) -> list[Node]:
     """Both ends of each. A node tries both its neighbours, so one that is cut off is named most often."""
-    reports = await together(_booted(session, node) for node in nodes)
+    if not (listening := await cards(session, nodes)):
+        return []
     nodes = [session.fleet.known.get(node.id, node) for node in nodes]
 
     async def try_neighbours(rank: int) -> list[Node]:
         others = sorted({(rank - 1) % len(nodes), (rank + 1) % len(nodes)} - {rank})
-        peers = [(nodes[other].address, reports[other]["probe_port"]) for other in others]
+        peers = [(listening[other]["address"], listening[other]["port"]) for other in others]
         answer = await session.fleet.ask(nodes[rank], "reach", peers=peers)
         missed = [other for other, reached in zip(others, answer["reached"], strict=True) if not reached]
         return [nodes[end] for other in missed for end in (other, rank)]

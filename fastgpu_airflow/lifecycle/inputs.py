@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastgpu_airflow.agent.files import is_safe
+from fastgpu_airflow.agent.pieces import ARCHIVE_ENDINGS, is_archive, size_of
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.lifecycle.session import Session, vantage
 from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.input import Input
 from fastgpu_airflow.specs.job import SECRET_REFERENCE
 from fastgpu_airflow.specs.run import redact
 from fastgpu_airflow.stores import open_source
 from fastgpu_airflow.stores.base import Source
-from fastgpu_airflow.stores.file import CodeSource
+from fastgpu_airflow.stores.file import CodeSource, PathSource
+from fastgpu_airflow.stores.gitignore import matcher
 
 MAX_FILES = 5_000_000
 
@@ -25,10 +28,26 @@ class Area(NamedTuple):
     folder: str
     #: The field that users know it by.
     field: str
-    location: str
+    #: With a location that is fit to be shown.
+    input: Input
     source: Source
-    #: The same for as long as the generation and the location are.
+    #: The same for as long as the run, its generation and the input are.
     key: str
+    #: Into how many parts the files are split.
+    shards: int = 1
+
+    @property
+    def location(self) -> str:
+        return self.input.location
+
+    @property
+    def fetched_into(self) -> str:
+        """Archives stay beside what comes out of them, for peers and for later runs."""
+        return self.folder.replace("inputs/", "archives/", 1) if self.input.unpack else self.folder
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.source, PathSource)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -37,22 +56,42 @@ class Area(NamedTuple):
         except ConfigError as error:
             raise ConfigError(f"{self.field}: {error}", error.code) from None
 
+    def selected(self) -> Iterator[Json]:
+        included, excluded = matcher(self.input.include or ["*"]), matcher(self.input.exclude)
+        if self.input.include or self.input.exclude:
+            return self.source.items(lambda path: included(path) and not excluded(path))
+        return self.source.items()
+
     def items(self) -> Iterator[Json]:
-        files, has_data = 0, False
-        for item in self.source.items():
+        """The selected ones. Raises ConfigError, sooner or later, if they are not what a job can use."""
+        files, has_data, has_archive = 0, False, not self.input.unpack
+        for item in self.selected():
             if not is_safe(item["path"]):
                 raise ConfigError(f"{self.location} holds {item['path']!r}, which is not a safe file name")
-            files += "sources" in item
-            has_data = has_data or any(source["size"] != 0 for source in item.get("sources", ()))
+            if self.input.shard and "link" in item:
+                raise ConfigError(
+                    f"{self.location} holds the link {item['path']!r}, which shards would break"
+                )
+            if "sources" in item:
+                files += 1
+                has_data = has_data or any(source["size"] != 0 for source in item["sources"])
+                has_archive = has_archive or is_archive(item["path"])
             if files > MAX_FILES:
                 raise ConfigError(
                     f"{self.location} has more than {MAX_FILES:,} files; pack them into archives"
                 )
             yield item
         if not files:
-            raise ConfigError(f"{self.location} is missing or has no files")
+            chosen = " that include and exclude leave" if self.input.include or self.input.exclude else ""
+            raise ConfigError(f"{self.location} is missing or has no files{chosen}")
         if not has_data:
             raise ConfigError(f"{self.location} holds only empty files")
+        if not has_archive:
+            raise ConfigError(f"{self.location} has nothing to unpack: no {', '.join(ARCHIVE_ENDINGS)} file")
+        if files < self.shards:
+            raise ConfigError(
+                f"{self.location} has {files} file(s), too few to shard over {self.shards} nodes"
+            )
 
 
 class Size(NamedTuple):
@@ -63,12 +102,11 @@ class Size(NamedTuple):
         return f"{self.files:,} file(s), {self.bytes / 1e6:,.1f} MB"
 
     def plus(self, item: Json) -> "Size":
-        size = sum(source["size"] or 0 for source in item.get("sources", ()))
-        return Size(self.files + ("sources" in item), self.bytes + size)
+        return Size(self.files + ("sources" in item), self.bytes + size_of(item))
 
 
 def key_for(session: Session, *what: str) -> str:
-    return hashlib.sha256(ascii((session.run.generation, what)).encode()).hexdigest()[:16]
+    return hashlib.sha256(ascii((session.run.name, session.run.generation, what)).encode()).hexdigest()[:16]
 
 
 async def areas(session: Session) -> list[Area]:
@@ -80,8 +118,11 @@ async def areas(session: Session) -> list[Area]:
             if "://" in code
             else CodeSource(Path(code), vantage(run), run.output)
         )
-        found.append(Area("code", "job.code", redact(code), source, key_for(session, "code", code)))
-    for name, location in run.inputs.items():
+        found.append(
+            Area("code", "job.code", Input.parse(redact(code)), source, key_for(session, "code", code))
+        )
+    for name, given in run.inputs.items():
+        location = given.location
         try:
             secret = SECRET_REFERENCE.fullmatch(location) and await session.access.secret(location)
             source = await open_source(
@@ -89,9 +130,9 @@ async def areas(session: Session) -> list[Area]:
             )
         except ConfigError as error:
             raise ConfigError(f"inputs.{name}: {error}") from None
-        folder = f"inputs/{name}"
-        key = key_for(session, folder, location)
-        found.append(Area(folder, f"inputs.{name}", redact(location), source, key))
+        folder, shards = f"inputs/{name}", run.cluster.size if given.shard else 1
+        key = key_for(session, folder, given.model_dump_json(), str(shards))
+        found.append(Area(folder, f"inputs.{name}", given.at(redact(location)), source, key, shards))
     return found
 
 

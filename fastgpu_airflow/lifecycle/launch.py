@@ -2,10 +2,11 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
-from fastgpu_airflow.lifecycle import archive, inputs, launchers, limits
+from fastgpu_airflow.lifecycle import archive, health, inputs, launchers, limits
 from fastgpu_airflow.lifecycle.checkpoints import StoredCheckpoints
 from fastgpu_airflow.lifecycle.inventory import Inventory, fetch_item
 from fastgpu_airflow.lifecycle.journal import Attempt, Journal
@@ -21,12 +22,11 @@ from fastgpu_airflow.waiting import together
 async def launch(session: Session) -> int:
     """Returns the number of the attempt that is under way."""
     session.run.require_job()
-    assert session.store
-    journal = await open_journal(session)
-    assert journal
+    # Without an output to keep a journal in, the second call says so.
+    journal = await open_journal(session) or session.records.require_journal()
     if journal.running is None:
         await _check_limits(session, journal)
-        journal = await with_nodes(session, lambda nodes: _open_attempt(session, nodes))
+        journal = await with_nodes(session, partial(stage_on, session), partial(_open_attempt, session))
     attempt = journal.running
     assert attempt
     listed = {node.id: node for node in await session.awake_nodes()}
@@ -45,7 +45,6 @@ async def _check_limits(session: Session, journal: Journal) -> None:
 
 
 async def _open_attempt(session: Session, nodes: list[Node]) -> Journal:
-    await stage_on(session, nodes)
     journal = await archive.make_way(session)
     if journal.running:
         return journal
@@ -89,17 +88,27 @@ async def _restore(session: Session, journal: Journal, nodes: list[Node], number
         entries = {path: entry for files in (*reversed(snapshots), own) for path, entry in files.items()}
         return [
             {**fetch_item(session.store, path, "", entry), "own": path in own}
-            for path, entry in entries.items()
+            for path, entry in sorted(entries.items())
         ]
 
+    def terms(folder: str, seeds: list[int]) -> Json:
+        key = inputs.key_for(session, folder, str(number))
+        return {"area": folder, "folder": folder, "key": key, "seeds": seeds, "relayed": False}
+
+    cards = await health.cards(session, nodes)
+
     async def restore(node: Node, status: Json) -> None:
+        # The checkpoint comes first, since other nodes wait for this one's share of it.
+        items = await asyncio.to_thread(checkpoint_items, node.rank)
+        session.fleet.relay.allow_reading(items)
+        shared = terms("checkpoints", [node.rank for node in nodes])
+        await session.fleet.ask(
+            node, "restore_checkpoint", attempt=number, terms=shared, items=items, cards=cards
+        )
         if inventory and status["attempt"] is None:
             items = await asyncio.to_thread(inventory.output_items, node.rank)
             session.fleet.relay.allow_reading(items)
-            await session.fleet.ask(node, "restore_output", items=items)
-        items = await asyncio.to_thread(checkpoint_items, node.rank)
-        session.fleet.relay.allow_reading(items)
-        await session.fleet.ask(node, "restore_checkpoint", attempt=number, items=items)
+            await session.fleet.ask(node, "restore_output", terms=terms("output", [node.rank]), items=items)
 
     await together(map(restore, nodes, reports))
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.session import Session
@@ -10,6 +10,8 @@ from fastgpu_airflow.specs.errors import TrainingFailedError
 from fastgpu_airflow.specs.job import Job
 from fastgpu_airflow.specs.outcome import Outcome
 from fastgpu_airflow.waiting import in_background
+
+T = TypeVar("T")
 
 
 class Limit(NamedTuple):
@@ -35,7 +37,7 @@ def explain(job: Job, outcome: Outcome) -> str:
     return f"the job reached its max_runtime of {job.max_runtime:g} s"
 
 
-async def within_budget(session: Session, work: Coroutine[Any, Any, None]) -> None:
+async def within_budget(session: Session, work: Coroutine[Any, Any, T]) -> T:
     """Money also runs out while nodes are staged and set up."""
     job = session.run.job
     async with in_background([work]) as [task]:
@@ -44,7 +46,7 @@ async def within_budget(session: Session, work: Coroutine[Any, Any, None]) -> No
                 journal = await asyncio.to_thread(session.records.journal)
                 if journal and journal.cost(session.timing.now()) >= job.max_cost:
                     raise TrainingFailedError(await end_run(session, job, Outcome.MAX_COST))
-        await task
+        return await task
 
 
 async def end_run(session: Session, job: Job, outcome: Outcome) -> str:

@@ -49,6 +49,7 @@ class Listing:
             return item
         row = {"path": item["path"], "fingerprint": self._area.source.fingerprint(item)}
         if isinstance(self._area.source, CodeSource):
+            item["version"] = row["fingerprint"]  # So a kept node, or a peer, knows it from any checkout.
             original = self.originals[row["fingerprint"]] = item["sources"][0]
             row |= {"size": original["size"], "executable": item["executable"]}
         return row
@@ -77,16 +78,15 @@ class Pin:
         packed = self._store.read(self._listing_key(digest))
         if packed is None:
             raise TransientError("another step has just wound this run up")
-        wanted = {}
+        # A source lists in the same order every time, so files that are new can be passed over.
+        present = self._area.selected()
         for row in map(json.loads, gzip.GzipFile(fileobj=io.BytesIO(packed))):
             if "fingerprint" not in row:
                 yield row
             elif isinstance(self._area.source, CodeSource):
                 yield self._kept_item(row)
             else:
-                wanted[row["path"]] = row["fingerprint"]
-        if wanted:
-            yield from _unchanged(self._area.source, wanted)
+                yield _unchanged(self._area.source, present, row)
 
     def _keep_file(self, fingerprint: str, original: Json) -> None:
         for key, offset, length in self._parts(fingerprint, original["size"]):
@@ -114,14 +114,13 @@ class Pin:
         return f"{self._folder}{digest}.jsonl.gz"
 
 
-def _unchanged(source: Source, wanted: dict[str, str]) -> Iterator[Json]:
-    for item in source.items():
-        if (fingerprint := wanted.pop(item["path"], None)) is not None:
-            if "sources" not in item or source.fingerprint(item) != fingerprint:
-                raise _drifted(item["path"], "has changed")
-            yield item
-    if wanted:
-        raise _drifted(min(wanted), "has gone")
+def _unchanged(source: Source, present: Iterator[Json], row: Json) -> Json:
+    item = next((item for item in present if item["path"] == row["path"]), None)
+    if item is None:
+        raise _drifted(row["path"], "has gone")
+    if "sources" not in item or source.fingerprint(item) != row["fingerprint"]:
+        raise _drifted(row["path"], "has changed")
+    return item
 
 
 def _drifted(path: str, how: str) -> ConfigError:

@@ -27,9 +27,10 @@ async def prepare(session: Session) -> Plan:
     offers = await session.cloud.offers()
     if missing := await session.cloud.missing_permissions():
         raise ConfigError(f"the RAM policy of this identity must also allow {', '.join(missing)}")
-    gib = sum(size.bytes for size in sizes.values()) / 2**30
+    # An archive stays on the disk, beside members that take at least as much.
+    gib = sum(sizes[area.field].bytes * (1 + area.input.unpack) / area.shards for area in areas) / 2**30
     if session.cloud.rents and gib > run.cluster.system_disk_gib:
-        raise ConfigError(f"cluster.system_disk_gib: code and inputs alone take {gib:,.0f} GiB")
+        raise ConfigError(f"cluster.system_disk_gib: code and inputs alone take at least {gib:,.0f} GiB")
     for field, size in sizes.items():
         session.log.info("%s: %s", field, size)
     await _warn_of_fixed_token(session)

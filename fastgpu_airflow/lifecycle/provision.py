@@ -10,15 +10,17 @@ from fastgpu_airflow.lifecycle import health, keeping
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.specs.errors import (
+    ConfigError,
     NoCapacityError,
     NodeLostError,
     PermanentError,
     QuotaError,
     UnreachableError,
 )
-from fastgpu_airflow.waiting import ticks
+from fastgpu_airflow.waiting import in_background, ticks
 
 T = TypeVar("T")
+Work = Callable[[list[Node]], Awaitable[object]]
 _SPARE_REPLACEMENTS = 2
 
 
@@ -36,12 +38,19 @@ async def open_journal(session: Session) -> Journal | None:
     return journal
 
 
-async def with_nodes(session: Session, work: Callable[[list[Node]], Awaitable[T]]) -> T:
-    """Run `work` on a whole, healthy cluster. Whenever a node proves unfit, replace it and start again."""
+async def with_nodes(
+    session: Session, meanwhile: Work | None, then: Callable[[list[Node]], Awaitable[T]]
+) -> T:
+    """Get a whole, healthy cluster. Whenever a node proves unfit, replace it and start again.
+
+    `meanwhile` starts once the nodes exist, which may be long before they answer. `then` follows both.
+    """
     unfit: set[str] = set()
     for replacements in itertools.count():
         try:
-            return await work(await _assemble(session, unfit))
+            nodes = await _assemble(session, unfit)
+            await _check(session, nodes, meanwhile)
+            return await then([session.fleet.known.get(node.id, node) for node in nodes])
         except NodeLostError as error:
             if not session.cloud.rents:
                 raise UnreachableError(str(error)) from None
@@ -53,13 +62,14 @@ async def with_nodes(session: Session, work: Callable[[list[Node]], Awaitable[T]
     raise AssertionError
 
 
-async def provision(session: Session) -> None:
-    async def nothing_more(nodes: list[Node]) -> None:
-        """Being assembled is all."""
-
+async def provision(session: Session, meanwhile: Work | None = None) -> None:
     journal = await open_journal(session)
     if not (journal and journal.running):
-        await with_nodes(session, nothing_more)
+        await with_nodes(session, meanwhile, _nothing)
+
+
+async def _nothing(nodes: list[Node]) -> None:
+    """Being assembled is all."""
 
 
 async def _assemble(session: Session, unfit: set[str]) -> list[Node]:
@@ -80,18 +90,32 @@ async def _assemble(session: Session, unfit: set[str]) -> list[Node]:
         kept = await _weed(session, unfit)
     if len(kept) < session.run.cluster.size:
         raise NodeLostError("", "a node vanished")
-    fresh = not session.healthy.issuperset(node.id for node in kept)
-    await health.check(session, kept)
-    if fresh:
-        session.log.info("%d node(s) ready", len(kept))
-    kept = [session.fleet.known.get(node.id, node) for node in kept]
+    return kept
+
+
+async def _check(session: Session, nodes: list[Node], meanwhile: Work | None) -> None:
+    async def check() -> None:
+        if session.run.output is None and session.cloud.rents and any(n.holds_results for n in nodes):
+            return  # Only a step that knows the output may replace them.
+        fresh = not session.healthy.issuperset(node.id for node in nodes)
+        await health.check(session, nodes)
+        if fresh:
+            session.log.info("%d node(s) ready", len(nodes))
+        await session.record_if_possible(note)
 
     def note(journal: Journal) -> None:
-        journal.note_nodes(kept, session.timing.now())
+        journal.note_nodes([session.fleet.known.get(n.id, n) for n in nodes], session.timing.now())
         journal.marks.setdefault("provision", session.timing.now())
 
-    await session.record_if_possible(note)
-    return kept
+    async def work() -> None:
+        try:
+            await (meanwhile or _nothing)(nodes)
+        except ConfigError:
+            await checking  # A download that fills the disk may only show that the node is unfit.
+            raise
+
+    async with in_background([check(), work()]) as (checking, working):
+        await asyncio.gather(checking, working)
 
 
 async def _take_stock(session: Session, journal: Journal, unfit: set[str]) -> None:

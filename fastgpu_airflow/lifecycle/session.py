@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -70,6 +70,9 @@ class Session:
         self.acknowledged: dict[str, int] = {}
         #: Nodes that have passed their health check in this process.
         self.healthy: set[str] = set()
+        #: Those that have passed the part of it that needs no other node, and a lock for taking that part.
+        self.booted: set[str] = set()
+        self.examining: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         #: How many failed connections between nodes each has been an end of.
         self.peer_failures: Counter[str] = Counter()
         #: Part of each create token. A process that takes over from a killed one repeats its tokens.
@@ -138,7 +141,8 @@ class Session:
     async def delete(self, nodes: list[Node]) -> None:
         await self.fleet.disconnect(nodes)
         await self.cloud.delete(nodes)
-        self.healthy.difference_update(node.id for node in nodes)
+        for passed in (self.healthy, self.booted):
+            passed.difference_update(node.id for node in nodes)
 
     async def keep_tending(self) -> None:
         while True:

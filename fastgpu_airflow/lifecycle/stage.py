@@ -1,164 +1,108 @@
-"""Putting code and inputs on every node and running `setup`, which overlaps the inputs."""
+"""Putting code and inputs on every node and running `setup`, which overlaps the inputs.
+
+Each node starts as soon as it answers.
+"""
 
 import asyncio
 import functools
-import itertools
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
-from fastgpu_airflow.lifecycle import health, inputs, launchers, limits
+from fastgpu_airflow.lifecycle import health, inputs, limits, setup_script
+from fastgpu_airflow.lifecycle.delivery import BrokenOffError, Delivery
 from fastgpu_airflow.lifecycle.follow import statuses
-from fastgpu_airflow.lifecycle.inputs import Area
-from fastgpu_airflow.lifecycle.journal import Attempt, Journal
-from fastgpu_airflow.lifecycle.pins import Listing, Pin
-from fastgpu_airflow.lifecycle.provision import open_journal, with_nodes
+from fastgpu_airflow.lifecycle.provision import provision
 from fastgpu_airflow.lifecycle.session import Session
-from fastgpu_airflow.specs.errors import NodeLostError, TrainingFailedError
-from fastgpu_airflow.specs.outcome import Outcome
+from fastgpu_airflow.specs.errors import FastGPUError, NodeLostError
 from fastgpu_airflow.waiting import in_background, together
 
-_BATCH = 2000
-_PROGRESS_SECONDS = 10
+# Each round gets further. With temporary keys, one lasts a quarter of an hour or more.
+_ROUNDS = 20
+# About what Airflow takes to start the next task.
+_HAND_OVER_SECONDS = 2
 
 
 async def stage(session: Session) -> None:
-    journal = await open_journal(session)
-    if not (journal and journal.running):
-        await with_nodes(session, lambda nodes: stage_on(session, nodes))
+    await provision(session, meanwhile=functools.partial(stage_on, session))
 
 
 async def stage_on(session: Session, nodes: list[Node]) -> None:
-    areas = await inputs.areas(session)
-    reports = await together(session.fleet.ask(node, "status") for node in nodes)
-
-    async def fill(area: Area) -> Listing | None:
-        held = [report["staged"].get(area.folder, "") for report in reports]
-        with area.blamed():
-            return await _even_out(session, area, list(zip(nodes, held, strict=True)))
-
-    async def fill_inputs() -> None:
-        for area in areas:
-            if area.folder != "code":
-                await _keep(session, area, await fill(area))
-
-    async def work() -> None:
-        code = [(area, await fill(area)) for area in areas if area.folder == "code"]
-        keeping = (_keep(session, area, listing) for area, listing in code)
-        await together([*keeping, fill_inputs(), *(_set_up(session, node, nodes) for node in nodes)])
-
-    await limits.within_budget(session, work())
+    await _in_rounds(session, nodes, wait=True)
     await session.mark("stage")
 
 
-async def _even_out(session: Session, area: Area, held: list[tuple[Node, str]]) -> Listing | None:
-    """Give all nodes the same files. `held` has the label of each one's copy. Returns what is yet to pin."""
-    pin = Pin(session.store, area) if session.run.output else None
-    digest = await asyncio.to_thread(pin.digest) if pin else None
-    listing, bare = Listing(area), [node for node, label in held if not label.startswith(area.key)]
-    if pin is None or (digest is None and len(bare) == len(held)):
-        await _fill(session, bare, area, listing.items(), lambda: area.key + listing.digest)
-        return listing if pin else None
-    if digest is None:
-        # The step that staged these nodes did not know the output, or was killed.
-        await asyncio.to_thread(deque, listing.items(), 0)
-        await _keep(session, area, listing)
-        digest = listing.digest
-    wanted = area.key + digest
-    lacking = [node for node, label in held if label != wanted]
-    await _fill(session, lacking, area, pin.items(digest), lambda: wanted)
-    return None
+async def start_staging(session: Session, nodes: list[Node]) -> bool:
+    """Get the nodes so far that they carry on alone. True if they have finished a moment later.
+
+    It shows no log and reports no failure. The step that waits for them will meet both.
+    """
+    try:
+        labels = await _in_rounds(session, nodes, wait=False)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HAND_OVER_SECONDS):
+                return all(await together(_finishes(session, node, labels) for node in nodes))
+    except NodeLostError:
+        raise
+    except FastGPUError as error:
+        session.log.info("Staging is left to the next step: %s", error)
+    return False
 
 
-async def _keep(session: Session, area: Area, listing: Listing | None) -> None:
-    if listing:
-        keeping = asyncio.create_task(asyncio.to_thread(Pin(session.store, area).keep, listing))
-        try:
-            await asyncio.shield(keeping)
-        finally:
-            # A thread cannot be cancelled, and must not write on after the run has been wound up.
-            await asyncio.gather(keeping, return_exceptions=True)
+async def _finishes(session: Session, node: Node, labels: dict[str, str]) -> bool:
+    async for status, _ in statuses(session, node, logs=False):
+        result = status["setup"]["result"] if status["setup"] else {"code": 0}
+        if result and (result["code"] or labels.items() <= status["staged"].items()):
+            break
+    return not result["code"]
 
 
-async def _fill(
-    session: Session, nodes: list[Node], area: Area, items: Iterator[Json], label: Callable[[], str]
-) -> None:
-    """`label` is asked once all items have been drawn."""
-    if not nodes:
-        return
-    started, size = time.monotonic(), inputs.Size()
-    async with in_background([_report_progress(session, nodes, area)]):
-        batch = await asyncio.to_thread(_next_batch, area, items)
-        for number in itertools.count():
-            last = len(batch) < _BATCH
-            session.fleet.relay.allow_reading(batch)
-            request = {
-                "area": area.folder,
-                "items": batch,
-                "first": number == 0,
-                "key": label() if last else None,
-            }
-            size = functools.reduce(inputs.Size.plus, batch, size)
-            # The next batch is listed and signed while the nodes fetch this one.
-            batch, *_ = await together(
-                [
-                    asyncio.to_thread(_next_batch, area, items),
-                    *(session.fleet.ask(n, "fetch", **request) for n in nodes),
-                ]
-            )
-            if last:
-                break
-    session.log.info(
-        "%s: %s on %d node(s) in %.1f s", area.field, size, len(nodes), time.monotonic() - started
-    )
+async def _in_rounds(session: Session, nodes: list[Node], wait: bool) -> dict[str, str]:
+    for _ in range(_ROUNDS - 1):
+        with suppress(BrokenOffError):
+            return await limits.within_budget(session, _round(session, nodes, wait))
+    return await limits.within_budget(session, _round(session, nodes, wait))
 
 
-def _next_batch(area: Area, items: Iterator[Json]) -> list[Json]:
-    return [area.source.sign(item) if "sources" in item else item for item in itertools.islice(items, _BATCH)]
+async def _round(session: Session, nodes: list[Node], wait: bool) -> dict[str, str]:
+    """Returns each area's label."""
+    cards, labels = _once(lambda: health.cards(session, nodes)), {}
+    deliveries = [Delivery(session, area, nodes, cards) for area in await inputs.areas(session)]
+    folders = [name for each in deliveries for name in (each.area.folder, each.area.fetched_into)]
+    has_setup = bool(session.run.job and session.run.job.setup)
+
+    async def deliver(delivery: Delivery, node: Node, state: Json) -> None:
+        waits = wait or delivery.area.folder == "code"
+        labels[delivery.area.folder] = await (delivery.complete if waits else delivery.brief)(node, state)
+
+    async def set_up(node: Node, state: Json) -> None:
+        await together(deliver(each, node, state) for each in deliveries if each.area.folder == "code")
+        if has_setup:
+            run = setup_script.complete if wait else setup_script.start
+            await run(session, node, nodes, labels.get("code", ""))
+
+    async def serve(node: Node) -> None:
+        state = await session.fleet.ask(node, "begin_run", run=session.run.name, areas=folders)
+        data = (deliver(each, node, state) for each in deliveries if each.area.folder != "code")
+        await together([set_up(node, state), *data])
+
+    async def work() -> None:
+        await together([*map(serve, nodes), *(each.is_pinned.wait() for each in deliveries)])
+
+    async with in_background([work(), *(each.supply() for each in deliveries)]) as tasks:
+        for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+            task.result()
+    return labels
 
 
-async def _report_progress(session: Session, nodes: list[Node], area: Area) -> None:
-    while True:
-        await asyncio.sleep(_PROGRESS_SECONDS)
-        reports = await together(session.fleet.ask(node, "progress", area=area.folder) for node in nodes)
-        session.log.info("%s: %.1f MB so far", area.field, min(r["bytes_fetched"] for r in reports) / 1e6)
+def _once(ask: Callable[[], Awaitable[list[Json]]]) -> Callable[[], Awaitable[list[Json]]]:
+    lock, answer = asyncio.Lock(), list[Json]()
 
+    async def shared() -> list[Json]:
+        async with lock:
+            if not answer:
+                answer.extend(await ask())
+            return answer
 
-async def _set_up(session: Session, node: Node, nodes: list[Node]) -> None:
-    job = session.run.job
-    if job is None or job.setup is None:
-        return
-    seen_running = False
-    async for status, shown in statuses(session, node):
-        key, setup = inputs.key_for(session, job.setup, status["staged"].get("code", "")), status["setup"]
-        seen_running |= setup is None or setup["key"] != key or setup["result"] is None
-        if setup is None or setup["key"] != key:
-            env, secrets = launchers.environment(job, node, nodes), await inputs.secrets(session)
-            await session.fleet.ask(node, "setup", key=key, script=job.setup, env=env, secrets=secrets)
-        elif setup["result"] and shown:
-            if setup["result"]["code"] == 0:
-                break
-            heading = f"setup exited with code {setup['result']['code']} on {node}"
-            await _fail(session, nodes, "\n  ".join([heading, *setup["result"]["tail"]]))
-    if fault := health.gpu_fault(node, await session.fleet.ask(node, "inspect")):
-        if not seen_running:
-            raise NodeLostError(node.id, fault)
-        await _fail(session, nodes, f"after setup, {fault}. Did setup upgrade or remove the driver?")
-
-
-async def _fail(session: Session, nodes: list[Node], message: str) -> None:
-    """Recorded as an attempt that never ran, so that winding up saves its logs like any other's."""
-
-    def note(journal: Journal) -> None:
-        if journal.outcome is None:
-            now, ids = session.timing.now(), [node.id for node in nodes]
-            attempt = Attempt(len(journal.attempts) + 1, journal.generation, ids, now, ended=now)
-            attempt.outcome, attempt.message = Outcome.SETUP_FAILED, message
-            journal.run = session.run.redacted().handle()
-            journal.attempts.append(attempt)
-            journal.decide(Outcome.SETUP_FAILED, message)
-
-    await session.record_if_possible(note)
-    raise TrainingFailedError(message)
+    return shared

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from fastgpu_airflow.agent.wire import Json
+from fastgpu_airflow.clouds.base import Node
 from fastgpu_airflow.lifecycle import launch as launching
 from fastgpu_airflow.lifecycle import manifest as manifests
 from fastgpu_airflow.lifecycle import provision as provisioning
@@ -17,7 +18,13 @@ from fastgpu_airflow.lifecycle.release import conclude, give_back
 from fastgpu_airflow.lifecycle.release import release as release
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.lifecycle.watch import Watch
-from fastgpu_airflow.specs.errors import NoCapacityError, NodeLostError, TrainingFailedError, TransientError
+from fastgpu_airflow.specs.errors import (
+    FastGPUError,
+    NoCapacityError,
+    NodeLostError,
+    TrainingFailedError,
+    TransientError,
+)
 from fastgpu_airflow.specs.outcome import Outcome
 from fastgpu_airflow.waiting import together
 
@@ -25,12 +32,25 @@ _RETRIES = 3
 _POLLS_BETWEEN_TRIES = 20
 
 
-async def provision(session: Session) -> None:
+async def provision(session: Session, ahead: Sequence[str] = ()) -> None:
+    """`ahead` names the steps that are sure to follow at once. Nodes need not wait for those to start."""
+    is_staged = False
+
+    async def start_staging(nodes: list[Node]) -> None:
+        nonlocal is_staged
+        is_staged = await staging.start_staging(session, nodes)
+
     with suppress(RunOverError):
-        await provisioning.provision(session)
+        await provisioning.provision(session, start_staging if "stage" in ahead else None)
+    if is_staged and "launch" in ahead:
+        with suppress(FastGPUError):  # The step whose work it is will meet the same, and report it.
+            await launch(session)
 
 
-async def stage(session: Session) -> None:
+async def stage(session: Session, ahead: Sequence[str] = ()) -> None:
+    if "launch" in ahead:
+        await launch(session)
+        return
     with suppress(RunOverError):
         await staging.stage(session)
         return

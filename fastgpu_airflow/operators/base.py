@@ -18,12 +18,15 @@ from fastgpu_airflow.operators.retries import no_pointless_retries, waiting_for_
 from fastgpu_airflow.specs.base import Spec, is_unrendered
 from fastgpu_airflow.specs.cluster import Cluster
 from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.input import Input
 from fastgpu_airflow.specs.job import Job
 from fastgpu_airflow.specs.run import DEFAULT_CONN_ID, Run, cluster_name
 
 if TYPE_CHECKING:
     import jinja2
     from airflow.sdk import Context, XComArg
+
+Inputs = Mapping[str, str | Input | Mapping[str, Any]]
 
 _SIGNED = re.compile(
     r"https?://([^/]*@|.*[?&][^=&]*(sig|token|key|credential|secret|auth)[^=&]*=)", re.IGNORECASE
@@ -39,7 +42,8 @@ class RunOperator(BaseOperator):
 
     :param run: An earlier step's output. Without it, this step starts a run of its own.
     :param cluster: The machines.
-    :param inputs: For each name, a local path, an `oss://` or `https://` URL, or `var:KEY` holding one.
+    :param inputs: For each name, a local path, an `oss://` or `https://` URL, or `var:KEY` holding one;
+        or an `Input`, which adds options to that.
     :param job: What to run.
     :param output: Where the result goes: an `oss://` URL or a local path.
     :param conn_id: The connection to Alibaba Cloud.
@@ -57,7 +61,7 @@ class RunOperator(BaseOperator):
         *,
         run: "XComArg | Mapping[str, Any] | None" = None,
         cluster: Cluster | Mapping[str, Any] | None = None,
-        inputs: Mapping[str, str] | None = None,
+        inputs: Inputs | None = None,
         job: Job | Mapping[str, Any] | None = None,
         output: str | None = None,
         conn_id: str | None = None,
@@ -69,7 +73,7 @@ class RunOperator(BaseOperator):
         super().__init__(retries=retries, retry_delay=retry_delay, **kwargs)
         self.run = run
         self.cluster = _fields(cluster)
-        self.inputs = inputs
+        self.inputs = _fields(inputs)
         self.job = _fields(job)
         # `output` is taken: it is how Airflow refers to an operator's return value.
         self.output_location = output
@@ -114,19 +118,20 @@ class RunOperator(BaseOperator):
     def deadline(self, context: "Context") -> float | None:
         return time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
 
-    def wait_for(self, step: str, run: Run, attempt: int | None = None) -> None:
+    def wait_for(self, step: str, run: Run, attempt: int | None = None, ahead: Sequence[str] = ()) -> None:
         """Return once the step is done, or defer. Airflow does not time out a deferred task, so this does."""
         left = None if self._deadline is None else self._deadline - time.time()
         on_worker = (self._patience_on_resuming or self.patience) if self.deferrable else None
         self._patience_on_resuming = None
         patience = min((limit for limit in (left, on_worker) if limit is not None), default=None)
-        if (patience is None or patience > 0) and getattr(self.hook, step)(run, patience=patience):
+        options = {"ahead": ahead} if ahead else {}
+        if (patience is None or patience > 0) and getattr(self.hook, step)(run, patience=patience, **options):
             return
         if patience == left:
             raise AirflowTaskTimeout("the task reached its execution_timeout")
         from fastgpu_airflow.triggers.step import StepTrigger
 
-        trigger = StepTrigger(step, run.handle(), self._deadline, attempt)
+        trigger = StepTrigger(step, run.handle(), self._deadline, attempt, ahead)
         self.defer(trigger=trigger, method_name="execute_complete", kwargs={"deadline": self._deadline})
 
     def waiting_for_stock(self, run: Run, context: "Context") -> AbstractContextManager[None]:
@@ -188,12 +193,14 @@ def is_handle(value: object) -> bool:
 
 
 def _fields(value: Any) -> Any:
+    if isinstance(value, dict) and any(isinstance(each, Spec) for each in value.values()):
+        return {name: _fields(each) for name, each in value.items()}
     return value.given() if isinstance(value, Spec) else value
 
 
 def _refuse_signed_urls(run: Run) -> None:
     """The handle goes to XCom, where everyone who can see the DAG could read them."""
-    locations = {f"inputs.{name}": location for name, location in run.inputs.items()}
+    locations = {f"inputs.{name}": given.location for name, given in run.inputs.items()}
     for field, location in {**locations, "job.code": run.job and run.job.code}.items():
         if location and _SIGNED.match(location):
             raise ConfigError(f"{field}: this URL is a secret; keep it in a variable, as the input var:KEY")

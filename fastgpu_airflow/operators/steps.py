@@ -13,6 +13,8 @@ from fastgpu_airflow.specs.run import Run
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
 
+_ENDED = ("success", "failed", "skipped", "upstream_failed")
+
 
 class PrepareRunOperator(RunOperator):
     """Name the run and check it. It creates nothing, so it makes a setup task that cannot fail half way."""
@@ -35,7 +37,7 @@ class ProvisionClusterOperator(RunOperator):
     def perform(self, run: Run, context: "Context") -> None:
         if not self.inherited:
             self.hook.prepare(run)
-        self.wait_for("provision", run)
+        self.wait_for("provision", run, ahead=steps_ahead(self, run, context))
 
 
 class StageDatasetOperator(RunOperator):
@@ -44,7 +46,7 @@ class StageDatasetOperator(RunOperator):
     patience = 60
 
     def perform(self, run: Run, context: "Context") -> None:
-        self.wait_for("stage", run)
+        self.wait_for("stage", run, ahead=steps_ahead(self, run, context))
 
 
 class LaunchTrainingOperator(RunOperator):
@@ -123,6 +125,35 @@ class ReleaseClusterOperator(RunOperator):
             states=["failed", "upstream_failed"],
         )
         return failures > 0
+
+
+def steps_ahead(task: RunOperator, run: Run, context: "Context") -> list[str]:
+    """The steps of a group that follow `task` with nothing but Airflow's own pace to hold them back.
+
+    One that a user has made wait for something, or that was not cleared along with `task`, is not begun.
+    """
+    if not (run.eager and task.has_dag()):
+        return []
+    names: dict[str, str] = {}
+    for name, kind in (("stage", StageDatasetOperator), ("launch", LaunchTrainingOperator)):
+        following = next((each for each in task.downstream_list if type(each) is kind), None)
+        if isinstance(following, RunOperator):
+            if not _only_waits_for(following, task):
+                break
+            names[following.task_id], task = name, following
+    if not names:
+        return []
+    ti = context["ti"]
+    index = ti.map_index if (ti.map_index or 0) >= 0 else None
+    ran = ti.get_ti_count(ti.dag_id, index, sorted(names), run_ids=[ti.run_id], states=list(_ENDED))
+    return [] if ran else list(names.values())
+
+
+def _only_waits_for(following: RunOperator, task: RunOperator) -> bool:
+    others = following.upstream_task_ids - task.upstream_task_ids - {task.task_id}
+    is_gated = following.depends_on_past or following._pre_execute_hook or following.pool != task.pool
+    changes_run = following.cluster or following.inputs or following.job or following.output_location
+    return not (others or is_gated or changes_run)
 
 
 def _lineage(run: object) -> Iterator[object]:

@@ -29,7 +29,7 @@ class TrainingCompletionSensor(RunOperator, BaseSensorOperator):
     the job is stopped and the task is not retried.
     """
 
-    patience = 5
+    patience = 60
 
     def __init__(self, *, timeout: Any = _YEAR, retries: int = 5, **kwargs: Any) -> None:
         super().__init__(timeout=timeout, retries=retries, **kwargs)

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field
 from fastgpu_airflow.specs.base import Spec
 from fastgpu_airflow.specs.cluster import Cluster
 from fastgpu_airflow.specs.errors import ConfigError
+from fastgpu_airflow.specs.input import Input
 from fastgpu_airflow.specs.job import SECRET_REFERENCE, Job, Location
 
 DEFAULT_CONN_ID = "fastgpu_default"
@@ -41,7 +42,7 @@ class Run(Spec):
     generation: str = Field("0", description="Changes when a person asks for the same run again.")
     conn_id: str = DEFAULT_CONN_ID
     cluster: Cluster
-    inputs: dict[Annotated[str, AfterValidator(_input_name)], Annotated[Location, Field(min_length=1)]] = {}
+    inputs: dict[Annotated[str, AfterValidator(_input_name)], Input] = {}
     job: Job | None = None
     output: Location | None = None
     eager: bool = Field(
@@ -74,7 +75,7 @@ class Run(Spec):
         job = self.job
         return self.model_copy(
             update={
-                "inputs": {name: change(location) for name, location in self.inputs.items()},
+                "inputs": {name: given.at(change(given.location)) for name, given in self.inputs.items()},
                 "job": job and job.model_copy(update={"code": job.code and change(job.code)}),
                 "output": self.output and change(self.output),
             }

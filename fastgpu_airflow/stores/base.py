@@ -1,7 +1,7 @@
 """The two things a store can be: the source of an input, and the place of a run's output."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
@@ -26,8 +26,8 @@ class Stored(NamedTuple):
 
 
 class Source(Protocol):
-    def items(self) -> Iterator[Json]:
-        """What it holds, as the agent's fetch items. Raises ConfigError if it is missing or unreadable."""
+    def items(self, wanted: Callable[[str], bool] = ...) -> Iterator[Json]:
+        """The agent's items for the wanted paths, always in one order. Raises ConfigError if it cannot."""
 
     def sign(self, item: Json) -> Json:
         """The item with whatever a node needs in order to fetch it."""

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -28,14 +28,15 @@ class PathSource:
         inside = output and Path(output).is_relative_to(path)
         self._output = str(Path(str(output)).relative_to(path)) if inside else None
 
-    def items(self) -> Iterator[Json]:
+    def items(self, wanted: Callable[[str], bool] = lambda _: True) -> Iterator[Json]:
         with _explained():
             if self._path.is_file():
-                yield self._item(describe(self._path.name, self._path.stat()), self._path)
+                if wanted(self._path.name):
+                    yield self._item(describe(self._path.name, self._path.stat()), self._path)
             elif self._path.is_dir():
-                yield from (
-                    self._item(found, self._path / found.path) for found in walk(self._path, self._skips)
-                )
+                for found in walk(self._path, self._skips):
+                    if wanted(found.path + "/" * found.folder):
+                        yield self._item(found, self._path / found.path)
             else:
                 raise ConfigError(f"{self._path} does not exist")
 

@@ -1,4 +1,4 @@
-"""Which files of a code folder git would ignore.
+"""Which files of a code folder git would ignore, and the same patterns for choosing an input's files.
 
 The patterns are translated here because libraries also apply one to everything below a folder that it
 matches, and so disagree with git once a `!` line brings a folder back.
@@ -7,6 +7,7 @@ matches, and so disagree with git once a `!` line brings a folder back.
 import codecs
 import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,6 +65,14 @@ class GitIgnore:
                 if (is_folder or not rule.folders_only) and rule.pattern.fullmatch(name):
                     return rule.ignores
         return False
+
+
+def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """Whether a path, or a folder above it, matches any of these lines of a .gitignore."""
+    rules = [_rule(os.fsencode(re.sub(r"^\./", "/", pattern))) for pattern in patterns]
+    choices = [rule.pattern.pattern + (b"/.*" if rule.folders_only else b"(?:/.*)?") for rule in rules]
+    pattern = re.compile(b"|".join(choices) or _NOTHING, re.DOTALL)
+    return lambda path: pattern.fullmatch(os.fsencode(path)) is not None
 
 
 def _read(file: Path) -> list[_Rule]:

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import unquote, urlsplit
 
 from fastgpu_airflow.agent import web
@@ -24,7 +24,7 @@ class UrlSource:
             raise ConfigError("the URL has no valid host and port")
         self._shown, self._timing = redact(url), timing
 
-    def items(self) -> Iterator[Json]:
+    def items(self, wanted: Callable[[str], bool] = lambda _: True) -> Iterator[Json]:
         digest = re.fullmatch(r"(?:sha256=([0-9a-f]{64}))?", self._fragment.lower())
         if digest is None:
             raise ConfigError(f"{self._shown}: after '#', write sha256= and 64 hexadecimal digits")
@@ -46,7 +46,8 @@ class UrlSource:
         name = unquote(urlsplit(self._url).path).rpartition("/")[2]
         name = name if is_safe(name) else "download"
         version = f"{headers.get('ETag')} {headers.get('Last-Modified')} {length} {self._fragment}"
-        yield {"path": name, "version": version, "sha256": digest[1], "sources": [source]}
+        if wanted(name):
+            yield {"path": name, "version": version, "sha256": digest[1], "sources": [source]}
 
     def sign(self, item: Json) -> Json:
         return item

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -20,10 +20,16 @@ class StepTrigger(BaseTrigger):
     """
 
     def __init__(
-        self, step: str, handle: dict[str, Any], deadline: float | None, attempt: int | None
+        self,
+        step: str,
+        handle: dict[str, Any],
+        deadline: float | None,
+        attempt: int | None,
+        ahead: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.step, self.handle, self.deadline, self.attempt = step, handle, deadline, attempt
+        self.ahead = list(ahead)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {
@@ -31,6 +37,7 @@ class StepTrigger(BaseTrigger):
             "handle": self.handle,
             "deadline": self.deadline,
             "attempt": self.attempt,
+            "ahead": self.ahead,
         }
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
@@ -38,7 +45,7 @@ class StepTrigger(BaseTrigger):
         status = "done"
         try:
             async with asyncio.timeout(self.deadline and self.deadline - time.time()):
-                await self._call(self.step)
+                await self._call(self.step, *([self.ahead] if self.ahead else []))
         except TimeoutError:
             status = "timeout"
         except FastGPUError as error:

@@ -113,7 +113,7 @@ def test_the_deployment_is_configured_or_else_made_once(variables, monkeypatch):
 
 
 def test_patience_that_runs_out_is_told_from_a_timeout_inside_the_step(run, monkeypatch):
-    async def times_out(session):
+    async def times_out(session, ahead):
         raise TimeoutError
 
     monkeypatch.setattr(steps, "watch", lambda session: asyncio.Event().wait())

@@ -101,7 +101,7 @@ def test_local_paths_are_relative_to_the_dag_file_on_each_worker(hook, context, 
     dag.fileloc = str(tmp_path / "dag.py")
 
     assert task.execute(context)["inputs"] == {"d": "data"}
-    assert hook.stage.call_args[0][0].inputs == {"d": str(tmp_path / "data")}
+    assert hook.stage.call_args[0][0].handle()["inputs"] == {"d": str(tmp_path / "data")}
 
 
 def test_upload_returns_the_summary_and_does_not_retry_a_failed_job(hook, context, handle):

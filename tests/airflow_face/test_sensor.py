@@ -50,15 +50,15 @@ def test_after_the_triggerer_failed_a_worker_stays_long_enough_to_judge_a_silent
 
     sensor().execute_complete(context, {"status": "error"}, deadline=None)
 
-    assert [call.kwargs["patience"] for call in hook.watch.call_args_list] == [1200, 5]
+    assert [call.kwargs["patience"] for call in hook.watch.call_args_list] == [1200, 60]
 
 
-@pytest.mark.parametrize("limit", [{"timeout": 60}, {"execution_timeout": timedelta(seconds=60)}])
+@pytest.mark.parametrize("limit", [{"timeout": 600}, {"execution_timeout": timedelta(seconds=600)}])
 def test_a_timeout_while_deferred_stops_the_job_for_good(hook, context, handle, sensor, clock, limit):
     hook.launch.return_value, hook.watch.return_value = 1, False
     with pytest.raises(TaskDeferred) as deferral:
         sensor(**limit).execute(context)
-    clock.now += 60
+    clock.now += 600
 
     with pytest.raises(AirflowSensorTimeout):
         sensor(**limit).execute_complete(context, {"status": "timeout"}, **deferral.value.kwargs)

@@ -4,7 +4,14 @@ from airflow.sdk import DAG, task, task_group
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.serialization.serialized_objects import DagSerialization
 
-from fastgpu_airflow import Cluster, Job, LaunchTrainingOperator, ReleaseClusterOperator, TrainingTaskGroup
+from fastgpu_airflow import (
+    Cluster,
+    Input,
+    Job,
+    LaunchTrainingOperator,
+    ReleaseClusterOperator,
+    TrainingTaskGroup,
+)
 from fastgpu_airflow.specs.errors import ConfigError
 
 WORK = ["provision", "stage", "launch", "wait", "upload"]
@@ -154,3 +161,44 @@ def test_an_operator_can_be_expanded_over_specs(hook, context, handle):
 
     assert launch.unmap({"job": jobs[1]}).execute(context)["job"] == {"command": "second"}
     assert DagSerialization.from_dict(DagSerialization.to_dict(dag)).task_ids == ["launch"]
+
+
+def steps_begun_early(task, train, context, hook):
+    task.run = prepared(train, context)
+    task.execute(context)
+    return getattr(hook, task.task_id.removeprefix("train.")).call_args.kwargs.get("ahead", [])
+
+
+def test_a_step_begins_those_that_are_sure_to_follow(context, hook):
+    with DAG("d"):
+        train = group()
+        EmptyOperator(task_id="before") >> train
+
+    assert steps_begun_early(train.provision, train, context, hook) == ["stage", "launch"]
+    assert steps_begun_early(train.stage, train, context, hook) == ["launch"]
+
+
+@pytest.mark.parametrize(("gated", "begun"), [("stage", []), ("launch", ["stage"])])
+def test_a_step_that_waits_for_a_task_of_the_user_is_not_begun_early(context, hook, gated, begun):
+    with DAG("d"):
+        train = group()
+        train.provision >> EmptyOperator(task_id="approve") >> getattr(train, gated)
+
+    assert steps_begun_early(train.provision, train, context, hook) == begun
+
+
+def test_a_step_that_was_cleared_alone_begins_no_other(context, hook):
+    with DAG("d"):
+        train = group()
+    context["ti"].get_ti_count.return_value = 1
+
+    assert steps_begun_early(train.stage, train, context, hook) == []
+
+
+def test_an_input_with_options_takes_templates(context, hook):
+    with DAG("d"):
+        train = group(inputs={"a": Input(location="oss://b/{{ ds }}/", shard="{{ big }}"), "b": "oss://b/b/"})
+
+    inputs = prepared(train, context, ds="today", big=True)["inputs"]
+
+    assert inputs == {"a": {"location": "oss://b/today/", "shard": True}, "b": "oss://b/b/"}

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from fastgpu_airflow.agent.fetch import PIECE_BYTES
-from fastgpu_airflow.lifecycle import stage
+from fastgpu_airflow.agent.pieces import PIECE_BYTES
+from fastgpu_airflow.lifecycle import batches, delivery
 from fastgpu_airflow.specs.errors import ConfigError, TransientError
 from tests.harness import GPU_TYPE, Harness, eventually
 from tests.transfers import open_harness, read, result
@@ -68,7 +68,7 @@ async def test_a_bad_input_is_named_before_anything_is_billed(api_emulator, tmp_
 
 
 async def test_pieces_download_side_by_side_while_setup_runs_and_progress_is_logged(harness, monkeypatch):
-    monkeypatch.setattr(stage, "_PROGRESS_SECONDS", 0.05)
+    monkeypatch.setattr(delivery, "_PROGRESS_SECONDS", 0.05)
     harness.emulator.bucket().put_sparse("data/large", 2 * PIECE_BYTES + 1)
     gate = threading.Event()
     held = harness.emulator.oss.faults.hold(
@@ -83,7 +83,7 @@ async def test_pieces_download_side_by_side_while_setup_runs_and_progress_is_log
     gate.set()
     await staging
 
-    assert "inputs.data: 1 file(s), 33.6 MB on 1 node(s)" in harness.text
+    assert "inputs.data: 1 file(s), 8.4 MB on 1 node(s)" in harness.text
 
 
 async def test_staging_again_fetches_only_what_is_missing(harness):
@@ -121,7 +121,7 @@ async def test_a_controller_killed_while_staging_costs_no_second_download(harnes
 
 @pytest.mark.parametrize("count", [4, 5])
 async def test_an_input_of_several_batches_arrives_whole(local, monkeypatch, count):
-    monkeypatch.setattr(stage, "_BATCH", 2)
+    monkeypatch.setattr(batches, "_ITEMS", 2)
     files = {str(number): b"x" for number in range(count)}
     local.write({f"data/{name}": data for name, data in files.items()})
 

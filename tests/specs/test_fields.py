@@ -114,4 +114,4 @@ def test_a_stored_run_has_no_password_or_signature_in_any_url():
 
     run = run_with(inputs={"data": url}, job={"command": "true", "code": url}).redacted()
 
-    assert run.inputs["data"] == run.job.code == "https://example.test/a.tar"
+    assert run.inputs["data"].location == run.job.code == "https://example.test/a.tar"

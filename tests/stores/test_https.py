@@ -4,18 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from fastgpu_airflow.agent.fetch import PIECE_BYTES, Folder
-from fastgpu_airflow.agent.parallel import Workers
+from fastgpu_airflow.agent.pieces import PIECE_BYTES
 from fastgpu_airflow.agent.wire import AgentError
 from fastgpu_airflow.specs.errors import ConfigError, TransientError
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.stores.http import UrlSource
-from tests.transfers import no_relay, read, result
+from tests.transfers import fill, read, result
 
 
 def download(url, folder):
     items = list(UrlSource(url, Timing(retry=0)).items())
-    Folder(folder / "in", folder / "journal", Workers(), retry=0).fetch(items, no_relay)
+    fill(folder / "in", items)
     return read(folder / "in")
 
 

@@ -7,7 +7,8 @@ import pytest
 from urllib3.connection import HTTPConnection
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
-from fastgpu_airflow.agent.fetch import PIECE_BYTES
+from fastgpu_airflow.agent.pieces import PIECE_BYTES
+from fastgpu_airflow.agent.upload import PART_BYTES
 from fastgpu_airflow.lifecycle.commit import commit
 from fastgpu_airflow.specs.errors import ConfigError, TransientError
 from fastgpu_airflow.specs.timing import Timing
@@ -50,7 +51,7 @@ async def test_a_run_gets_the_right_bytes_through_every_passing_fault(harness, b
         faults.omit_crc,
         faults.drop_reply,
     )
-    files = {way.__name__: os.urandom(5000) for way in ways} | {"big": os.urandom(PIECE_BYTES + 9)}
+    files = {way.__name__: os.urandom(5000) for way in ways} | {"big": os.urandom(PART_BYTES + 9)}
     for name, data in files.items():
         bucket.put(f"data/{name}", data)
     armed = [

@@ -14,7 +14,11 @@ def dag(dag_id, **options):
 
 
 def group(**options):
-    return fastgpu.TrainingTaskGroup("train", **{"cluster": CLUSTER, "job": JOB, "output": OUTPUT, **options})
+    steps = fastgpu.TrainingTaskGroup(
+        "train", **{"cluster": CLUSTER, "job": JOB, "output": OUTPUT, **options}
+    )
+    steps.wait.patience = 5  # The scenarios want it deferred, without a minute's wait.
+    return steps
 
 
 with dag("group"):
@@ -47,6 +51,7 @@ with dag("by_hand"):
     stage = fastgpu.StageDatasetOperator(task_id="train.stage", run=provision.output)
     launch = fastgpu.LaunchTrainingOperator(task_id="train.launch", run=stage.output, job=JOB, output=OUTPUT)
     wait = fastgpu.TrainingCompletionSensor(task_id="train.wait", run=launch.output)
+    wait.patience = 5
     upload = fastgpu.UploadArtifactsOperator(task_id="train.upload", run=wait.output)
     fastgpu.ReleaseClusterOperator(task_id="train.release", run=upload.output)
 

@@ -16,12 +16,12 @@ from .rests import Rest, State
 _MAX_RECORD_BYTES = 256 << 20
 
 
-class Pins:
-    """A hard link is free, but only a copy survives an overwrite. Without a pin, the upload races the job."""
+class Holds:
+    """A hard link is free, but only a copy survives an overwrite. With neither, the upload races the job."""
 
     def __init__(self, home: Home) -> None:
         self._source = home.checkpoints
-        self.root = home.state / "pinned"
+        self.root = home.state / "held"
         self._previous: State = {}
         self._rewrites_in_place = False
         #: How much was new in the last checkpoint, and so how much room the next one will need.
@@ -36,8 +36,8 @@ class Pins:
         copying = self._rewrites_in_place and shutil.disk_usage(folder).free > 3 * self.newest_bytes
         for file in new:
             with suppress(OSError):
-                source, pin = (self._source / file.path).resolve(), pin_of(folder, file)
-                (shutil.copy2 if copying else os.link)(source, pin)
+                source, hold = (self._source / file.path).resolve(), hold_of(folder, file)
+                (shutil.copy2 if copying else os.link)(source, hold)
         self._previous = rest.state
         records, rest.records = rest.records, {}
         for path, file in records.items():
@@ -50,9 +50,9 @@ class Pins:
     def yield_space(self) -> None:
         """Never fill the disk with checkpoints that the job has already deleted."""
         if self.newest_bytes and shutil.disk_usage(self._source).free < 1.2 * self.newest_bytes:
-            for pin in self.root.glob("*/*"):
-                if pin.stat().st_nlink == 1:
-                    pin.unlink()
+            for hold in self.root.glob("*/*"):
+                if hold.stat().st_nlink == 1:
+                    hold.unlink()
 
     def _is_rewritten(self, file: Found) -> bool:
         earlier = self._previous.get(file.path, file)
@@ -60,10 +60,10 @@ class Pins:
 
     def _copy_record(self, folder: Path, file: Found) -> Found:
         """It may grow meanwhile, so the copy is what counts."""
-        pin = pin_of(folder, file)
-        shutil.copy2(self._source / file.path, pin)
-        return describe(file.path, pin.stat())
+        hold = hold_of(folder, file)
+        shutil.copy2(self._source / file.path, hold)
+        return describe(file.path, hold.stat())
 
 
-def pin_of(folder: Path, file: Found) -> Path:
+def hold_of(folder: Path, file: Found) -> Path:
     return folder / hashlib.sha256(os.fsencode(file.path)).hexdigest()[:32]

@@ -1,35 +1,34 @@
 import os
+import threading
 from pathlib import Path
 
 import pytest
 
-from fastgpu_airflow.agent import fetch
-from fastgpu_airflow.agent.parallel import Workers
+from fastgpu_airflow.agent import pieces
 from fastgpu_airflow.agent.wire import AgentError
 from fastgpu_airflow.stores.base import Vantage
 from fastgpu_airflow.stores.file import PathSource
-from tests.transfers import read, write
+from tests.transfers import fill, read, write
 
 
 class Node:
     """Fetches through a relay that notes each offset. Every call is a new agent on the same disk."""
 
     def __init__(self, folder):
-        self.root, self.journal = folder / "node/in", folder / "journal"
+        self.root, self.journal = folder / "node/in", folder / "node/receipts"
 
-    def fetch(self, *items, failing_at=None):
-        offsets = []
+    def fetch(self, *items, failing_at=None, exact=False):
+        offsets, others = [], threading.Semaphore(0)
 
         def relay(op, args, blob):
             if args["offset"] == failing_at:
+                assert others.acquire(timeout=60) and others.acquire(timeout=60)
                 raise AgentError("the link dropped")
             offsets.append(args["offset"])
-            return {}, args["source"]["data"][args["offset"] :][: args["length"]]
+            others.release()
+            return {}, bytes.fromhex(args["source"]["data"])[args["offset"] :][: args["length"]]
 
-        folder = fetch.Folder(self.root, self.journal, Workers(), retry=0)
-        folder.begin()
-        folder.fetch(list(items), relay)
-        folder.finish()
+        fill(self.root, list(items), relay, exact)
         return sorted(offsets)
 
     def interrupt(self, item):
@@ -39,7 +38,7 @@ class Node:
 
 @pytest.fixture
 def node(tmp_path, monkeypatch):
-    monkeypatch.setattr(fetch, "PIECE_BYTES", 4)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 4)
     return Node(tmp_path)
 
 
@@ -47,13 +46,13 @@ def file(data, path="x"):
     return {
         "path": path,
         "version": data.hex(),
-        "sources": [{"size": len(data), "relay": True, "data": data}],
+        "sources": [{"size": len(data), "relay": True, "data": data.hex()}],
     }
 
 
 def test_only_unfinished_pieces_are_fetched_after_an_interruption(node):
     node.interrupt(file(b"0123456789"))
-    node.journal.write_text(node.journal.read_text() + '{"path": "cut sh')
+    node.journal.write_text(node.journal.read_text() + "piece 12")
 
     assert node.fetch(file(b"0123456789")) == [8]
     assert node.fetch(file(b"0123456789")) == []
@@ -88,13 +87,30 @@ def test_what_the_source_no_longer_has_is_removed_and_nothing_else(node):
     assert not (node.root / "old").exists()
 
 
+def test_an_input_keeps_nothing_that_a_job_has_added_or_swapped(node, tmp_path):
+    items = file(b"1", "a"), file(b"2", "b"), file(b"3", "sub/c")
+    node.fetch(*items, exact=True)
+    write(tmp_path, {"elsewhere/c": "untouched"})
+    write(node.root, {"cache/deep/x": "x", "link": tmp_path / "elsewhere"})
+    os.utime(node.root / "a", ns=(0, (node.root / "b").stat().st_mtime_ns))
+    (node.root / "a").replace(node.root / "b")
+    (node.root / "sub").rename(node.root / "moved")
+    (node.root / "sub").symlink_to(tmp_path / "elsewhere")
+
+    node.fetch(*items, exact=True)
+
+    assert read(node.root) == {"a": b"1", "b": b"2", "sub/c": b"3"}
+    assert sorted(path.name for path in node.root.iterdir()) == ["a", "b", "sub"]
+    assert read(tmp_path / "elsewhere") == {"c": b"untouched"}
+
+
 @pytest.mark.parametrize("path", ["../x", "a/../../x", "..", "a//x", "a\0"])
 @pytest.mark.parametrize("item", [file(b"x"), file(b"0123456789"), {"link": "x"}, {"folder": True}])
 def test_no_path_leads_outside_the_folder(node, path, item):
     with pytest.raises(AgentError, match="outside its folder"):
         node.fetch({**item, "path": path})
 
-    assert [path.name for path in node.root.parent.rglob("*")] == ["in"]
+    assert sorted(path.name for path in node.root.parent.rglob("*")) == ["in", "receipts"]
 
 
 def test_empty_files_empty_folders_and_the_right_to_execute_arrive(node):

@@ -1,0 +1,63 @@
+"""Running the job's `setup` on one node."""
+
+import hashlib
+
+from fastgpu_airflow.clouds.base import Node
+from fastgpu_airflow.lifecycle import health, inputs, launchers
+from fastgpu_airflow.lifecycle.follow import statuses
+from fastgpu_airflow.lifecycle.journal import Attempt, Journal
+from fastgpu_airflow.lifecycle.session import Session
+from fastgpu_airflow.specs.errors import NodeLostError, TrainingFailedError
+from fastgpu_airflow.specs.outcome import Outcome
+
+
+async def start(session: Session, node: Node, nodes: list[Node], code: str) -> str:
+    """`code` is the label of the node's code. Returns the key of this run of setup, which starts once."""
+    job = session.run.require_job()
+    assert job.setup
+    await health.booted(session, node)
+    env = launchers.environment(job, node, await health.addressed(session, nodes))
+    secrets = await inputs.secrets(session)
+    # Addresses and ranks differ from cluster to cluster, and count only where setup names them.
+    telling = {name: value for name, value in env.items() if name in job.env or name in job.setup}
+    recipe = hashlib.sha256(ascii((job.setup, sorted({**telling, **secrets}.items()))).encode()).hexdigest()
+    key = inputs.key_for(session, job.setup, code)
+    await session.fleet.ask(node, "setup", key=key, recipe=recipe, script=job.setup, env=env, secrets=secrets)
+    return key
+
+
+async def complete(session: Session, node: Node, nodes: list[Node], code: str) -> None:
+    """Start it if need be, and show its log until it has succeeded. Raises if it fails."""
+    key = await start(session, node, nodes, code)
+    async for status, shown in statuses(session, node):
+        setup = status["setup"]
+        if setup is None or setup["key"] != key:  # The agent has been restarted.
+            await start(session, node, nodes, code)
+        elif setup["result"] and shown:
+            if setup["result"]["code"] == 0:
+                break
+            heading = f"setup exited with code {setup['result']['code']} on {node}"
+            await _fail(session, nodes, "\n  ".join([heading, *setup["result"]["tail"]]))
+    if setup["result"].get("skipped"):
+        if node.rank == 0:
+            session.log.info("Setup has already run on the same code")
+    elif fault := health.gpu_fault(node, await session.fleet.ask(node, "inspect")):
+        if node.holds_results:
+            raise NodeLostError(node.id, fault)
+        await _fail(session, nodes, f"after setup, {fault}. Did setup upgrade or remove the driver?")
+
+
+async def _fail(session: Session, nodes: list[Node], message: str) -> None:
+    """Recorded as an attempt that never ran, so that winding up saves its logs like any other's."""
+
+    def note(journal: Journal) -> None:
+        if journal.outcome is None:
+            now, ids = session.timing.now(), [node.id for node in nodes]
+            attempt = Attempt(len(journal.attempts) + 1, journal.generation, ids, now, ended=now)
+            attempt.outcome, attempt.message = Outcome.SETUP_FAILED, message
+            journal.run = session.run.redacted().handle()
+            journal.attempts.append(attempt)
+            journal.decide(Outcome.SETUP_FAILED, message)
+
+    await session.record_if_possible(note)
+    raise TrainingFailedError(message)

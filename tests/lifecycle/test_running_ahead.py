@@ -1,0 +1,60 @@
+"""In a group, a step begins the work of the next ones, so that nodes do not wait for Airflow."""
+
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+from fastgpu_airflow.lifecycle import stage
+from fastgpu_airflow.specs.errors import TrainingFailedError
+from tests.harness import eventually
+from tests.transfers import open_harness, result
+
+BOTH = ["stage", "launch"]
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    monkeypatch.setattr(stage, "_HAND_OVER_SECONDS", 90)
+
+
+@pytest.mark.parametrize(("ahead", "attempts"), [(BOTH, 1), (["stage"], 0)])
+async def test_provisioning_starts_a_job_that_is_ready_at_once_only_if_it_may(
+    local, patient, ahead, attempts
+):
+    run = local.describe("cp built $FASTGPU_OUTPUT_DIR", setup="echo -n x >> built")
+
+    await local.step("provision", run, ahead)
+
+    assert len(local.journal().attempts) == attempts
+    await local.whole(run)
+    assert (result(local), len(local.manifest()["attempts"])) == ({"built": b"x"}, 1)
+
+
+async def test_nodes_carry_on_with_data_and_setup_between_the_steps(request, monkeypatch):
+    monkeypatch.setattr(stage, "_HAND_OVER_SECONDS", 0)
+    harness, gate = open_harness(request, "oss"), threading.Event()
+    harness.emulator.bucket().put("data/x", b"hello")
+    held = harness.emulator.oss.faults.hold(
+        lambda: gate.wait(90), operation="GetObject", prefix="data/", times=None
+    )
+    run = harness.describe(inputs={"data": "oss://demo/data/"}, setup="echo once; touch built")
+    homes = Path(os.environ["FASTGPU_HOME"])
+
+    await harness.step("provision", run, BOTH)
+    gate.set()
+    await eventually(lambda: len([*homes.glob("*/code/built"), *homes.glob("*/inputs/data/x")]) == 4)
+    assert "once" not in harness.text
+    await harness.step("stage", run, ["launch"])
+
+    assert (harness.text.count("] once"), held.hits, len(harness.journal().attempts)) == (2, 1, 1)
+
+
+async def test_a_setup_that_fails_early_is_reported_by_the_step_whose_work_it_is(local, patient):
+    run = local.describe(setup="echo broken; exit 3")
+
+    await local.step("provision", run, BOTH)
+
+    with pytest.raises(TrainingFailedError, match=r"setup exited with code 3 on node \d .*\n  broken"):
+        await local.step("stage", run, ["launch"])
