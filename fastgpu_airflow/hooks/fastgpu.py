@@ -64,9 +64,13 @@ class FastGPUHook(AccountHook):
     def stage(self, run: Run, patience: float | None = None, ahead: Sequence[str] = ()) -> bool:
         return self._block(_within(patience, self.step("stage", run, ahead)))
 
-    def launch(self, run: Run) -> int | None:
+    def launch(self, run: Run, ahead: Sequence[str] = ()) -> int | None:
         """The number of the attempt under way, or None if the job has succeeded. Raises if it has failed."""
-        return cast("int | None", self._block(self.step("launch", run)))
+        return cast("int | None", self._block(self.step("launch", run, ahead)))
+
+    def recap(self, run: Run) -> None:
+        """Show the job's stored logs, if it has ended before anything watched it."""
+        self._block(self.step("recap", run))
 
     def watch(self, run: Run, patience: float | None = None) -> bool:
         """Stream the job's logs until the attempt has ended, however it ends."""

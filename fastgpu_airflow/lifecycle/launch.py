@@ -33,6 +33,10 @@ async def launch(session: Session) -> int:
     if listed.keys() >= set(attempt.nodes):
         nodes = [listed[node_id] for node_id in attempt.nodes]
         await together(_start(session, journal, attempt, node, nodes) for node in nodes)
+    if replaced := [node for node in listed.values() if node.reclaiming and node.id not in attempt.nodes]:
+        await session.delete(replaced)
+        left = await session.fleet.nodes()
+        await session.record(lambda journal: journal.note_nodes(left, session.timing.now()))
     return attempt.number
 
 

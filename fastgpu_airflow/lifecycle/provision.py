@@ -125,10 +125,11 @@ async def _take_stock(session: Session, journal: Journal, unfit: set[str]) -> No
     if not session.cloud.rents:
         return
     unfit.update(node_id for attempt in journal.attempts for node_id in attempt.unfit)
-    if journal.open_creates and len(session.fleet.known) < session.run.cluster.size:
+    if journal.open_creates:
         # A step was killed inside a create call, whose nodes may not be listed yet.
         async for _ in ticks(session.timing.settle, session.timing.poll):
-            if len(await session.fleet.nodes()) >= session.run.cluster.size:
+            nodes = await session.fleet.nodes(max_age=session.timing.poll)
+            if len({node.rank for node in nodes if node.id not in unfit}) >= session.run.cluster.size:
                 break
 
 
@@ -139,7 +140,10 @@ async def _weed(session: Session, unfit: set[str]) -> list[Node]:
     leader = min(fit, key=lambda node: (not node.holds_results, node.rank), default=None)
     by_rank = {node.rank: node for node in reversed(fit) if leader and _alike(node.offer, leader.offer)}
     kept = [by_rank[rank] for rank in sorted(by_rank)]
-    if surplus := [node for node in nodes if node not in kept]:
+    # Deleting takes a while, so a doomed node whose successor is here goes only once the job has restarted.
+    if surplus := [
+        node for node in nodes if node not in kept and not (node.reclaiming and node.rank in by_rank)
+    ]:
         await session.record_if_possible(lambda journal: journal.note_nodes(nodes, session.timing.now()))
         await session.delete(surplus)
     return kept
@@ -161,6 +165,12 @@ async def _create(session: Session, kept: list[Node], token: str) -> None:
             session.log.warning("No machine is left beside the others; moving the whole cluster")
             await session.delete(kept)
     return await _first_in_stock(session, offers, list(range(session.run.cluster.size)), token)
+
+
+async def create_beside(session: Session, model: Offer, ranks: list[int], token: str) -> None:
+    """Of the same type and in the same zone."""
+    offers = [offer for offer in await session.cloud.offers() if _alike(offer, model)]
+    await _first_in_stock(session, offers, ranks, token)
 
 
 async def _first_in_stock(session: Session, offers: list[Offer], ranks: list[int], token: str) -> None:

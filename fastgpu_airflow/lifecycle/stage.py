@@ -15,13 +15,10 @@ from fastgpu_airflow.lifecycle.delivery import BrokenOffError, Delivery
 from fastgpu_airflow.lifecycle.follow import statuses
 from fastgpu_airflow.lifecycle.provision import provision
 from fastgpu_airflow.lifecycle.session import Session
-from fastgpu_airflow.specs.errors import FastGPUError, NodeLostError
 from fastgpu_airflow.waiting import in_background, together
 
 # Each round gets further. With temporary keys, one lasts a quarter of an hour or more.
 _ROUNDS = 20
-# About what Airflow takes to start the next task.
-_HAND_OVER_SECONDS = 2
 
 
 async def stage(session: Session) -> None:
@@ -29,25 +26,18 @@ async def stage(session: Session) -> None:
 
 
 async def stage_on(session: Session, nodes: list[Node]) -> None:
-    await _in_rounds(session, nodes, wait=True)
+    await limits.within_budget(session, _in_rounds(session, nodes, nodes, wait=True))
     await session.mark("stage")
 
 
-async def start_staging(session: Session, nodes: list[Node]) -> bool:
-    """Get the nodes so far that they carry on alone. True if they have finished a moment later.
+async def begin(session: Session, nodes: list[Node], served: list[Node]) -> dict[str, str]:
+    """Get those of the nodes so far that they carry on alone. Returns each area's label."""
+    return await _in_rounds(session, nodes, served, wait=False)
 
-    It shows no log and reports no failure. The step that waits for them will meet both.
-    """
-    try:
-        labels = await _in_rounds(session, nodes, wait=False)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_HAND_OVER_SECONDS):
-                return all(await together(_finishes(session, node, labels) for node in nodes))
-    except NodeLostError:
-        raise
-    except FastGPUError as error:
-        session.log.info("Staging is left to the next step: %s", error)
-    return False
+
+async def ends_well(session: Session, nodes: list[Node], labels: dict[str, str]) -> bool:
+    """Wait for what `begin` began, and leave its logs and failures to a later `stage_on`."""
+    return all(await together(_finishes(session, node, labels) for node in nodes))
 
 
 async def _finishes(session: Session, node: Node, labels: dict[str, str]) -> bool:
@@ -58,14 +48,14 @@ async def _finishes(session: Session, node: Node, labels: dict[str, str]) -> boo
     return not result["code"]
 
 
-async def _in_rounds(session: Session, nodes: list[Node], wait: bool) -> dict[str, str]:
+async def _in_rounds(session: Session, nodes: list[Node], served: list[Node], wait: bool) -> dict[str, str]:
     for _ in range(_ROUNDS - 1):
         with suppress(BrokenOffError):
-            return await limits.within_budget(session, _round(session, nodes, wait))
-    return await limits.within_budget(session, _round(session, nodes, wait))
+            return await _round(session, nodes, served, wait)
+    return await _round(session, nodes, served, wait)
 
 
-async def _round(session: Session, nodes: list[Node], wait: bool) -> dict[str, str]:
+async def _round(session: Session, nodes: list[Node], served: list[Node], wait: bool) -> dict[str, str]:
     """Returns each area's label."""
     cards, labels = _once(lambda: health.cards(session, nodes)), {}
     deliveries = [Delivery(session, area, nodes, cards) for area in await inputs.areas(session)]
@@ -88,7 +78,7 @@ async def _round(session: Session, nodes: list[Node], wait: bool) -> dict[str, s
         await together([set_up(node, state), *data])
 
     async def work() -> None:
-        await together([*map(serve, nodes), *(each.is_pinned.wait() for each in deliveries)])
+        await together([*map(serve, served), *(each.is_pinned.wait() for each in deliveries)])
 
     async with in_background([work(), *(each.supply() for each in deliveries)]) as tasks:
         for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
+from fastgpu_airflow.lifecycle import ahead as running_ahead
 from fastgpu_airflow.lifecycle import launch as launching
 from fastgpu_airflow.lifecycle import manifest as manifests
 from fastgpu_airflow.lifecycle import provision as provisioning
@@ -38,18 +39,18 @@ async def provision(session: Session, ahead: Sequence[str] = ()) -> None:
 
     async def start_staging(nodes: list[Node]) -> None:
         nonlocal is_staged
-        is_staged = await staging.start_staging(session, nodes)
+        is_staged = await running_ahead.start_staging(session, nodes)
 
     with suppress(RunOverError):
         await provisioning.provision(session, start_staging if "stage" in ahead else None)
     if is_staged and "launch" in ahead:
         with suppress(FastGPUError):  # The step whose work it is will meet the same, and report it.
-            await launch(session)
+            await launch(session, ahead)
 
 
 async def stage(session: Session, ahead: Sequence[str] = ()) -> None:
     if "launch" in ahead:
-        await launch(session)
+        await launch(session, ahead)
         return
     with suppress(RunOverError):
         await staging.stage(session)
@@ -57,18 +58,29 @@ async def stage(session: Session, ahead: Sequence[str] = ()) -> None:
     await _raise_unless_succeeded(session)
 
 
-async def launch(session: Session) -> int | None:
-    """The number of the attempt that is under way, or None if the run has already succeeded."""
+async def launch(session: Session, ahead: Sequence[str] = ()) -> int | None:
+    """The number of the attempt that is under way, or None if the run has already succeeded.
+
+    With `watch` ahead, the failure of a job that did run is left for that step to report.
+    """
     if session.cloud.rents and session.run.require_job().max_cost:
         await session.note_parking()
     with suppress(RunOverError):
-        return await launching.launch(session)
-    await _raise_unless_succeeded(session)
+        number = await launching.launch(session)
+        with suppress(FastGPUError):
+            if "watch" in ahead and await running_ahead.job_ends_at_once(session):
+                await watch(session)
+        return number
+    await _raise_unless_succeeded(session, unless_it_ran="watch" in ahead)
     return None
 
 
+async def recap(session: Session) -> None:
+    await asyncio.to_thread(running_ahead.recap, session)
+
+
 async def watch(session: Session) -> None:
-    """Until the running attempt, if there is one, has ended. It starts nothing."""
+    """Until the running attempt, if there is one, has ended. It starts no job."""
     journal = await asyncio.to_thread(session.records.journal)
     if journal and journal.running and not journal.closing:
         journal = await Watch(session, journal, journal.running).until_ended()
@@ -143,9 +155,11 @@ async def with_retries(session: Session, step: Callable[[], Awaitable[None]]) ->
     return await when_in_stock(session, step)
 
 
-async def _raise_unless_succeeded(session: Session) -> None:
+async def _raise_unless_succeeded(session: Session, unless_it_ran: bool = False) -> None:
     journal = await asyncio.to_thread(session.records.journal)
     if journal is None:
         require_success(await asyncio.to_thread(session.records.manifest))
+    elif unless_it_ran and journal.attempts and journal.outcome not in (None, Outcome.SETUP_FAILED):
+        return
     elif journal.outcome is not Outcome.SUCCEEDED:
         raise TrainingFailedError(journal.message or "the run is being released")

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
+from fastgpu_airflow.lifecycle import standby
 from fastgpu_airflow.lifecycle.checkpoints import StoredCheckpoints
 from fastgpu_airflow.lifecycle.endings import Endings
 from fastgpu_airflow.lifecycle.follow import statuses
@@ -27,6 +28,10 @@ class Watch:
         self._statuses: dict[str, Json] = {}
         self._changed = asyncio.Event()
         self._noticed_at: float | None = None
+        self._noticed = asyncio.Event()
+        #: When there was nothing more to do for a doomed node's successor.
+        self._relieved_at: float | None = None
+        self._cuts_since_notice: set[float] = set()
         self._trouble_at: float | None = None
         self._next_upkeep = time.monotonic() + self._timing.tend
         self._next_stall_check = 0.0
@@ -34,7 +39,8 @@ class Watch:
     async def until_ended(self) -> Journal:
         """Until the attempt has ended on every node, and all that it made is in the store."""
         await self._endings.find_nodes()
-        async with in_background(map(self._follow, self._endings.nodes.values())) as followers:
+        following = map(self._follow, self._endings.nodes.values())
+        async with in_background([*following, self._prepare_successors()]) as followers:
             while (reason := await self._reason_to_stop()) is None:
                 for follower in followers:
                     if follower.done():
@@ -63,11 +69,15 @@ class Watch:
             await self._endings.lose(node.id, str(error))
             self._changed.set()
 
+    async def _prepare_successors(self) -> None:
+        await self._noticed.wait()
+        await standby.prepare(self._session, self._journal, self._attempt, self._still_needed(self._doomed()))
+        self._relieved_at = self._timing.now()
+        self._changed.set()
+
     async def _reason_to_stop(self) -> str | None:
         """The ending to give to nodes that are still running, once it is time to."""
-        ended = {node_id: status["ending"] for node_id, status in self._statuses.items() if status["ending"]}
-        ended |= self._endings.lost
-        doomed = self._doomed() - {i for i, ending in ended.items() if ending["outcome"] == Outcome.SUCCEEDED}
+        ended, doomed = self._ended(), self._still_needed(self._doomed())
         out_of_step = any(status["attempt"] != self._attempt.number for status in self._statuses.values())
         if out_of_step or len(ended) == len(self._attempt.nodes):
             return BYSTANDER
@@ -80,6 +90,13 @@ class Watch:
         return await (
             self._see_out_notice(self._noticed_at) if doomed and self._noticed_at else self._stall()
         )
+
+    def _ended(self) -> dict[str, Json]:
+        told = {node_id: status["ending"] for node_id, status in self._statuses.items() if status["ending"]}
+        return told | self._endings.lost
+
+    def _still_needed(self, node_ids: set[str]) -> set[str]:
+        return node_ids - {i for i, ending in self._ended().items() if ending["outcome"] == Outcome.SUCCEEDED}
 
     def _may_wait(self, bad: list[Json]) -> bool:
         """An echo waits for its cause to show, and a rank that heeded a notice for the others to save."""
@@ -99,14 +116,19 @@ class Watch:
         """The cloud tells only the node that it wants back, but a checkpoint takes all of them."""
         self._noticed_at = self._timing.now()
         self._session.log.warning("The cloud is about to reclaim %s", ", ".join(sorted(doomed)))
+        self._noticed.set()
         await self._ask_all("notice", outcome=Outcome.RECLAIMED)
 
     async def _see_out_notice(self, noticed_at: float) -> str | None:
-        """Let the job run until it has one more whole checkpoint, or the doomed node's agent stops it."""
+        """Let the job run until the successors are ready and it has a fresh checkpoint, or time is up."""
         if any((status["checkpoint"] or 0) > noticed_at for status in self._statuses.values()):
             await self._keep_up()
-        cuts = self._journal.cuts
-        return Outcome.RECLAIMED if cuts and cuts[-1].time > noticed_at else None
+        fresh = self._cuts_since_notice
+        fresh.update(cut.time for cut in self._journal.cuts if cut.time > noticed_at)
+        if self._relieved_at is None or not fresh:
+            return None
+        # A job that has saved twice will soon save again. One that saved once may never do so.
+        return Outcome.RECLAIMED if len(fresh) == 1 or max(fresh) > self._relieved_at else None
 
     async def _keep_up(self) -> None:
         """Note whole checkpoints, and renewed leases, which bound what a lost node has cost."""
@@ -119,6 +141,8 @@ class Watch:
             if any(status["checkpoint"] for status in self._statuses.values()):
                 self._journal = await self._checkpoints.advance(self._journal)
             await asyncio.to_thread(prune_parts, self._session.store)
+            if not self._still_needed(self._doomed()):
+                await standby.dismiss(self._session, self._attempt)
         except FastGPUError as error:
             self._session.log.warning("Could not bring the run's journal up to date: %s", error)
 

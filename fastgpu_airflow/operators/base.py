@@ -53,6 +53,8 @@ class RunOperator(BaseOperator):
     template_fields: Sequence[str] = ("run", "cluster", "inputs", "job", "output_location", "conn_id")
     template_fields_renderers = {"run": "json", "cluster": "json", "inputs": "json", "job": "json"}
     ui_color = "#d9f2d0"
+    #: The step of the lifecycle, if it is one that an earlier task may begin or that may begin a later one.
+    step: str | None = None
     #: Seconds to wait on the worker first. A deferral costs about three, on machines that are being billed.
     patience = 0.0
 

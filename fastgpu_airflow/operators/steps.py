@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from fastgpu_airflow.operators.ahead import steps_ahead
 from fastgpu_airflow.operators.base import RunOperator, is_handle
 from fastgpu_airflow.specs.errors import ConfigError
 from fastgpu_airflow.specs.outcome import Outcome
@@ -12,8 +13,6 @@ from fastgpu_airflow.specs.run import Run
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
-
-_ENDED = ("success", "failed", "skipped", "upstream_failed")
 
 
 class PrepareRunOperator(RunOperator):
@@ -32,6 +31,7 @@ class PrepareRunOperator(RunOperator):
 class ProvisionClusterOperator(RunOperator):
     """Get all of the cluster's nodes or none. Ready means that SSH answers and every GPU is listed."""
 
+    step = "provision"
     patience = 120
 
     def perform(self, run: Run, context: "Context") -> None:
@@ -43,6 +43,7 @@ class ProvisionClusterOperator(RunOperator):
 class StageDatasetOperator(RunOperator):
     """Put the inputs on every node. Given the job, also its code, and run its `setup` meanwhile."""
 
+    step = "stage"
     patience = 60
 
     def perform(self, run: Run, context: "Context") -> None:
@@ -52,8 +53,10 @@ class StageDatasetOperator(RunOperator):
 class LaunchTrainingOperator(RunOperator):
     """Start the job on all nodes, detached. If it is running already, nothing happens."""
 
+    step = "launch"
+
     def perform(self, run: Run, context: "Context") -> None:
-        self.hook.launch(run)
+        self.hook.launch(run, steps_ahead(self, run, context))
 
 
 class UploadArtifactsOperator(RunOperator):
@@ -125,35 +128,6 @@ class ReleaseClusterOperator(RunOperator):
             states=["failed", "upstream_failed"],
         )
         return failures > 0
-
-
-def steps_ahead(task: RunOperator, run: Run, context: "Context") -> list[str]:
-    """The steps of a group that follow `task` with nothing but Airflow's own pace to hold them back.
-
-    One that a user has made wait for something, or that was not cleared along with `task`, is not begun.
-    """
-    if not (run.eager and task.has_dag()):
-        return []
-    names: dict[str, str] = {}
-    for name, kind in (("stage", StageDatasetOperator), ("launch", LaunchTrainingOperator)):
-        following = next((each for each in task.downstream_list if type(each) is kind), None)
-        if isinstance(following, RunOperator):
-            if not _only_waits_for(following, task):
-                break
-            names[following.task_id], task = name, following
-    if not names:
-        return []
-    ti = context["ti"]
-    index = ti.map_index if (ti.map_index or 0) >= 0 else None
-    ran = ti.get_ti_count(ti.dag_id, index, sorted(names), run_ids=[ti.run_id], states=list(_ENDED))
-    return [] if ran else list(names.values())
-
-
-def _only_waits_for(following: RunOperator, task: RunOperator) -> bool:
-    others = following.upstream_task_ids - task.upstream_task_ids - {task.task_id}
-    is_gated = following.depends_on_past or following._pre_execute_hook or following.pool != task.pool
-    changes_run = following.cluster or following.inputs or following.job or following.output_location
-    return not (others or is_gated or changes_run)
 
 
 def _lineage(run: object) -> Iterator[object]:

@@ -29,6 +29,7 @@ class TrainingCompletionSensor(RunOperator, BaseSensorOperator):
     the job is stopped and the task is not retried.
     """
 
+    step = "watch"
     patience = 60
 
     def __init__(self, *, timeout: Any = _YEAR, retries: int = 5, **kwargs: Any) -> None:
@@ -46,6 +47,8 @@ class TrainingCompletionSensor(RunOperator, BaseSensorOperator):
 
     def perform(self, run: Run, context: "Context") -> None:
         try:
+            if run.eager and self._patience_on_resuming is None:
+                self.hook.recap(run)
             while attempt := self._launch(run, context):
                 self._watching = run, attempt
                 self.wait_for("watch", run, attempt)

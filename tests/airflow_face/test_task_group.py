@@ -174,11 +174,13 @@ def test_a_step_begins_those_that_are_sure_to_follow(context, hook):
         train = group()
         EmptyOperator(task_id="before") >> train
 
-    assert steps_begun_early(train.provision, train, context, hook) == ["stage", "launch"]
-    assert steps_begun_early(train.stage, train, context, hook) == ["launch"]
+    assert steps_begun_early(train.provision, train, context, hook) == ["stage", "launch", "watch"]
+    assert steps_begun_early(train.stage, train, context, hook) == ["launch", "watch"]
 
 
-@pytest.mark.parametrize(("gated", "begun"), [("stage", []), ("launch", ["stage"])])
+@pytest.mark.parametrize(
+    ("gated", "begun"), [("stage", []), ("launch", ["stage"]), ("wait", ["stage", "launch"])]
+)
 def test_a_step_that_waits_for_a_task_of_the_user_is_not_begun_early(context, hook, gated, begun):
     with DAG("d"):
         train = group()

@@ -78,7 +78,12 @@ class Scenario:
     # Plots. Each returns whether the DAG run would be green.
 
     def _plain(self):
-        trained = self._steps("prepare", "provision", "stage", "launch", "train")
+        ahead = ["stage", "launch", "watch"] if self.run.eager else []
+        trained = (
+            self._step("prepare")
+            and all(self._step(name, ahead[n:]) for n, name in enumerate(("provision", "stage", "launch")))
+            and self._step("train")
+        )
         return self._wind_up(trained)
 
     def _marked_failed(self):
@@ -127,9 +132,6 @@ class Scenario:
         return False
 
     # Playing Airflow.
-
-    def _steps(self, *names):
-        return all(self._step(name) for name in names)
 
     def _step(self, name, *args):
         self.harness.lines.append(f"--- {name}")
@@ -235,6 +237,10 @@ class Scenario:
         self.harness = Harness(folder, cluster, "oss://demo/run/", self.emulator, quiet=True)
         self.harness.set_timing(**_TIMING, boot=3 if self.light else 8)
         self.emulator.bucket().put("data/seed", str(self.seed).encode())
+        files = {f"part{number}": self.random.randbytes(20_000) for number in range(5)}
+        sums = "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in files.items())
+        for name, data in {**files, "sums": sums.encode()}.items():
+            self.emulator.bucket().put(f"data/{name}", data)
         self.run = self.harness.describe(
             JOB,
             nodes=self.size,

@@ -10,7 +10,8 @@ from contextlib import suppress
 STEPS = 3
 
 # Each rank holds one connection for as long as it lives, and works in lockstep with the others.
-JOB = r"""exec 3<>/dev/tcp/127.0.0.1/$WITNESS_PORT
+JOB = r"""(cd "$FASTGPU_INPUT_DIR/data"; sha256sum --quiet --check sums)
+exec 3<>/dev/tcp/127.0.0.1/$WITNESS_PORT
 rank=$FASTGPU_NODE_RANK; cd "$FASTGPU_CHECKPOINT_DIR"; shopt -s nullglob
 restored=; for shard in step-*/*; do restored+=" $shard=$(<$shard)"; done
 echo "$rank $FASTGPU_ATTEMPT $FASTGPU_NODE_IPS $(<$FASTGPU_INPUT_DIR/data/seed) $restored" >&3

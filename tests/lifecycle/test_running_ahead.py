@@ -2,11 +2,12 @@
 
 import os
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from fastgpu_airflow.lifecycle import stage
+from fastgpu_airflow.lifecycle import ahead as running_ahead
 from fastgpu_airflow.specs.errors import TrainingFailedError
 from tests.harness import eventually
 from tests.transfers import open_harness, result
@@ -16,7 +17,7 @@ BOTH = ["stage", "launch"]
 
 @pytest.fixture
 def patient(monkeypatch):
-    monkeypatch.setattr(stage, "_HAND_OVER_SECONDS", 90)
+    monkeypatch.setattr(running_ahead, "_HAND_OVER_SECONDS", 90)
 
 
 @pytest.mark.parametrize(("ahead", "attempts"), [(BOTH, 1), (["stage"], 0)])
@@ -33,7 +34,7 @@ async def test_provisioning_starts_a_job_that_is_ready_at_once_only_if_it_may(
 
 
 async def test_nodes_carry_on_with_data_and_setup_between_the_steps(request, monkeypatch):
-    monkeypatch.setattr(stage, "_HAND_OVER_SECONDS", 0)
+    monkeypatch.setattr(running_ahead, "_HAND_OVER_SECONDS", 0)
     harness, gate = open_harness(request, "oss"), threading.Event()
     harness.emulator.bucket().put("data/x", b"hello")
     held = harness.emulator.oss.faults.hold(
@@ -58,3 +59,22 @@ async def test_a_setup_that_fails_early_is_reported_by_the_step_whose_work_it_is
 
     with pytest.raises(TrainingFailedError, match=r"setup exited with code 3 on node \d .*\n  broken"):
         await local.step("stage", run, ["launch"])
+
+
+@pytest.mark.parametrize("code", [0, 3])
+async def test_a_job_that_ends_at_once_frees_its_nodes_and_is_still_reported_by_the_watch(
+    local, patient, code
+):
+    command = f"echo hello; test $FASTGPU_NODE_RANK = 0 || exit {code}; sleep {code * 200}"
+    run = local.describe(command, run={"eager": True})
+
+    await local.step("provision", run, [*BOTH, "watch"])
+
+    assert list(Path(os.environ["FASTGPU_HOME"]).glob("test-run-*")) == []
+    await local.step("stage", run, ["launch", "watch"])
+    await local.step("launch", run, ["watch"])
+    local.lines.clear()
+    await local.step("recap", run)
+    assert "[node1] hello" in local.lines
+    with pytest.raises(TrainingFailedError, match="exited with code 3") if code else nullcontext():
+        await local.step("launch", run)
