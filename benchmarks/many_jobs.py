@@ -42,10 +42,11 @@ def measure(runs: int) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder, _on_cores(other_cores or [core]), Emulator() as emulator:
         home, environment = Path(folder), _airflow_environment(folder, emulator)
         with emulated.other_process(environment) as helper:
-            helper.submit(os.sched_setaffinity, 0, [core]).result()
             names = ["pulse", *(job.name for job in jobs)]
-            helper.submit(_in_airflow, "create_database", names, emulator.connection_extra()).result()
-            helper.submit(_launch, jobs).result()
+            with _on_cores([core]), emulated.other_process(environment) as launcher:
+                launching = launcher.submit(_launch, jobs)
+                helper.submit(_in_airflow, "create_database", names, emulator.connection_extra()).result()
+                launching.result()
             loads = [_watch(jobs, helper, home, environment, core) for _ in range(runs)]
     figures = Load(*zip(*loads, strict=True))
     yield Row(f"{JOBS} jobs in one triggerer: memory for each", "MB", figures.megabytes_each, at_most=2)
