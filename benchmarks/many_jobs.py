@@ -22,7 +22,9 @@ from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.testing import Emulator
 
 JOBS = 200
-_COMMAND = "while echo still training; do sleep 10; done"
+_COMMAND = "while true; do {} echo still training; sleep 10; done"
+#: One job prints more than the task log takes.
+_FLOOD = "seq 10000;"
 _LAUNCHES_AT_ONCE = 20
 #: At the usual rate, so many agents would fill their one core by looking at empty folders.
 _SCAN_SECONDS = 10
@@ -36,7 +38,7 @@ class Load(NamedTuple):
 
 
 def measure(runs: int) -> Iterator[Row]:
-    jobs = [emulated.describe(f"job-{number}", _COMMAND) for number in range(JOBS)]
+    jobs = [emulated.describe(f"job-{n}", _COMMAND.format("" if n else _FLOOD)) for n in range(JOBS)]
     # Real nodes would not compete with the triggerer for its core.
     *other_cores, core = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder, _on_cores(other_cores or [core]), Emulator() as emulator:

@@ -1,8 +1,10 @@
 """Retrying, waiting and running side by side."""
 
 import asyncio
+import contextvars
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -12,6 +14,8 @@ from fastgpu_airflow.specs.errors import TransientError
 from fastgpu_airflow.specs.timing import Timing
 
 T = TypeVar("T")
+#: For calls that a lease depends on. Those to a failing store can fill an event loop's own threads.
+RESERVED_THREADS = ThreadPoolExecutor(thread_name_prefix="fastgpu")
 
 
 def retry_options(timing: Timing) -> dict[str, Any]:
@@ -33,6 +37,11 @@ async def ticks(seconds: float, pause: float, longest: float | None = None) -> A
         if elapsed >= seconds:
             return
         await asyncio.sleep(min(max(pause, elapsed / 20), longest or 6 * pause))
+
+
+async def in_thread_of(pool: Executor, call: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, in another pool."""
+    return await asyncio.get_running_loop().run_in_executor(pool, contextvars.copy_context().run, call)
 
 
 async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

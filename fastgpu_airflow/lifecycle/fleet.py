@@ -16,7 +16,7 @@ from fastgpu_airflow.specs.errors import FastGPUError, NodeLostError, TransientE
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.stores.base import Store
-from fastgpu_airflow.waiting import in_background, ticks
+from fastgpu_airflow.waiting import RESERVED_THREADS, in_background, in_thread_of, ticks
 
 _AGENT_TIMING = ("retry", "grace", "last_upload", "lease_margin", "scan", "quiet", "linger")
 _MIN_ANSWER_SECONDS = 5
@@ -148,7 +148,7 @@ class Fleet:
             await sending
 
     async def _send_settings(self, node: Node, link: Link) -> None:
-        grant = await asyncio.to_thread(self._store.grant) if self._store else None
+        grant = await in_thread_of(RESERVED_THREADS, self._store.grant) if self._store else None
         if grant:
             self.relay.allow_writing(grant)
         settings = {

@@ -2,11 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.specs.errors import NodeLostError, UnreachableError
+from fastgpu_airflow.waiting import in_thread_of
+
+# Airflow's logger blocks until the supervisor has read the line, which must not hold up an event loop.
+_LOG_WRITER = ThreadPoolExecutor(1, "fastgpu-log")
 
 
 async def statuses(session: Session, node: Node, logs: bool = True) -> AsyncIterator[tuple[Json, bool]]:
@@ -18,12 +23,24 @@ async def statuses(session: Session, node: Node, logs: bool = True) -> AsyncIter
     while True:
         reply = await _poll(session, node, status, wait, logs)
         status, lines = reply["status"], reply["batch"]["lines"] if logs else []
-        for label, line in lines:
-            session.log.info("[%s] %s", label, line)
         if logs:
             session.acknowledged[node.id] = reply["batch"]["number"]
+        if lines:
+            await _show(session, lines)
         yield status, not lines
         wait = 0 if lines else session.timing.tend
+
+
+async def _show(session: Session, lines: list[tuple[str, str]]) -> None:
+    def write() -> None:
+        for label, line in lines:
+            session.log.info("[%s] %s", label, line)
+
+    writing = asyncio.create_task(in_thread_of(_LOG_WRITER, write))
+    try:
+        await asyncio.shield(writing)
+    finally:
+        await writing  # The lines are acknowledged, so nobody else will show them.
 
 
 async def _poll(session: Session, node: Node, seen: Json | None, wait: float, logs: bool) -> Json:

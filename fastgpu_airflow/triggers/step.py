@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
-from importlib import import_module
 from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -11,6 +10,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from fastgpu_airflow.hooks.fastgpu import FastGPUHook
 from fastgpu_airflow.specs.errors import FastGPUError
 from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.triggers.loading import load
 
 
 class StepTrigger(BaseTrigger):
@@ -59,8 +59,6 @@ class StepTrigger(BaseTrigger):
             await self._call("stop", self.attempt)
 
     async def _call(self, step: str, *args: object) -> None:
-        # Importing takes long enough to hold up every other trigger.
-        for module in ("hooks.access", "lifecycle.steps", "stores.oss"):
-            await asyncio.to_thread(import_module, f"fastgpu_airflow.{module}")
+        await asyncio.to_thread(load)
         run = Run.parse(self.handle)
         await FastGPUHook(run.conn_id).step(step, run, *args, trigger_log=self.log)

@@ -1,6 +1,7 @@
 """The expiry that watching moves on, and that ends nodes when nobody does."""
 
 import asyncio
+import threading
 
 import pytest
 
@@ -49,3 +50,18 @@ async def test_a_refused_renewal_is_reported_and_tried_again(alibaba, emulator):
 
     await eventually(lambda: seconds_left(emulator)[0] > 1.5 * HOUR)
     await cancel(training)
+
+
+async def test_the_lease_is_renewed_while_other_calls_hold_every_thread(alibaba, emulator):
+    run, outage_is_over = alibaba.describe(nodes=1), threading.Event()
+    await alibaba.step("provision", run)
+    async with alibaba.controller.session(run) as session:
+        await session.fleet.ask((await session.fleet.nodes())[0], "status")
+        for _ in range(32):
+            asyncio.get_running_loop().run_in_executor(None, outage_is_over.wait)
+        try:
+            for _ in range(2):
+                emulator.clock.advance(HOUR)
+                await eventually(lambda: seconds_left(emulator)[0] > 1.5 * HOUR)
+        finally:
+            outage_is_over.set()

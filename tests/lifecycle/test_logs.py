@@ -3,11 +3,13 @@
 import asyncio
 import re
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from fastgpu_airflow.clouds.local import home_folder
+from fastgpu_airflow.lifecycle import steps
 from fastgpu_airflow.specs.timing import Timing
 from tests.harness import eventually
 
@@ -111,3 +113,29 @@ async def test_a_link_that_stays_down_ends_the_watch_and_the_stranded_node_s_err
     assert re.search(
         rf"node 1 \({stranded.id}\) does not answer SSH.*, for \d+ s now", alibaba.journal().message
     )
+
+
+async def test_a_slow_log_holds_up_no_event_loop_and_loses_no_line_when_cancelled(local):
+    run, writing, may_go_on = (
+        local.describe("seq 3; sleep 600", nodes=1),
+        threading.Event(),
+        threading.Event(),
+    )
+
+    def slowly(record):
+        if record.getMessage() == "[node0] 1":
+            writing.set()
+            return may_go_on.wait(60)
+        return True
+
+    local.log.addFilter(slowly)
+    await local.step("launch", run)
+    async with local.controller.session(run) as session:
+        watching = asyncio.create_task(steps.watch(session))
+        await eventually(writing.is_set)
+        watching.cancel()
+        may_go_on.set()
+        await asyncio.wait([watching])
+        await steps.release(session)
+
+    assert [line for line in local.lines if line.startswith("[node0]")] == [f"[node0] {n}" for n in "123"]

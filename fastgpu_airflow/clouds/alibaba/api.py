@@ -1,6 +1,5 @@
 """Calls to ECS and VPC through the official SDKs, with retries and without secrets in errors."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Callable
 from importlib import import_module
@@ -14,7 +13,7 @@ from fastgpu_airflow.accounts.keys import Keys
 from fastgpu_airflow.clouds.alibaba.errors import classify
 from fastgpu_airflow.specs.errors import FastGPUError, NoCapacityError, TransientError
 from fastgpu_airflow.specs.timing import Timing
-from fastgpu_airflow.waiting import retry_options
+from fastgpu_airflow.waiting import RESERVED_THREADS, in_thread_of, retry_options
 
 
 class _UnknownHostError(TransientError):
@@ -44,7 +43,7 @@ class Api:
         async def once() -> dict[str, Any]:
             try:
                 # The SDK's async methods build a TLS context per call, which blocks the event loop.
-                return await asyncio.to_thread(self._send, action, parameters)
+                return await in_thread_of(RESERVED_THREADS, lambda: self._send(action, parameters))
             except FastGPUError as error:
                 if tolerate and re.fullmatch(tolerate, error.code):
                     return {}
