@@ -54,7 +54,7 @@ def measure(runs: int) -> Iterator[Row]:
     yield Row("Restaging a kept cluster, 1% changed", "s", again, "first time", seconds, 0.1)
     fresh, after_notice, after_vanishing = zip(*starts, strict=True)
     yield Row("Back in training after a reclaim with notice", "s", after_notice, "fresh start", fresh, 0.5)
-    yield Row("Back in training after a node vanishes", "s", after_vanishing, "fresh start", fresh, 0.5)
+    yield Row("Back in training after a node vanishes", "s", after_vanishing, "fresh start", fresh)
 
 
 async def stage_twice(bed: Bed, workload: Workload) -> tuple[Staging, Staging]:
