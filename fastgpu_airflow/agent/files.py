@@ -167,10 +167,9 @@ def sha256_of(path: Path) -> str:
 def read_blocks(path: Path, offset: int, length: int) -> Iterator[bytes]:
     """Exactly `length` bytes, a quarter megabyte at a time."""
     with path.open("rb", buffering=0) as file:
-        file.seek(offset)
         while length:
-            block = file.read(min(length, _BLOCK_BYTES))
+            block = os.pread(file.fileno(), min(length, _BLOCK_BYTES), offset)
             if not block:
                 raise EOFError(f"{path} shrank while it was read")
-            length -= len(block)
+            offset, length = offset + len(block), length - len(block)
             yield block

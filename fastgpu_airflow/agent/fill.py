@@ -15,9 +15,10 @@ from functools import partial
 from typing import Callable
 
 from . import web
+from .fetchers import Fetchers
 from .folder import Folder
 from .peers import Peer
-from .pieces import PIECE_BYTES, Dealer, Piece, cut, unpack
+from .pieces import Dealer, Piece, cut, unpack
 from .sources import Relay, open_range
 from .wire import AgentError, Json
 
@@ -25,10 +26,6 @@ _TRIES = 3
 # Packed batches that may wait here, and pieces that may be under way.
 _BACKLOG = 64
 _WINDOW = 4000
-# What all seeds together ask of the store at once. Its bandwidth is the account's, so more would gain
-# nothing, and pieces would end together at the last moment, with their way to the other nodes still ahead.
-_REQUESTS = 256
-_BYTES_IN_FLIGHT = 96 << 20
 # For dealing: a request is as much work as this many bytes.
 _REQUEST_BYTES = 64 << 10
 
@@ -50,14 +47,14 @@ class Fill:
         self._pending: dict[tuple[str, int], tuple[Piece, int]] = {}
         self._awaited: Counter[tuple[str, int]] = Counter()
         self._damaged: Counter[str] = Counter()
-        self._for_store: queue.SimpleQueue[Piece | None] = queue.SimpleQueue()
         self._for_peer: dict[int, queue.SimpleQueue[tuple[int, list[Piece]] | None]] = {
             seed: queue.SimpleQueue() for seed in terms["seeds"] if seed != rank
         }
-        self._pullers = [self._thread(partial(self._pull_from, seed)) for seed in self._for_peer]
-        self._fetchers: list[threading.Thread] = []
-        self._max_fetchers = min(max(_REQUESTS // len(terms["seeds"]), 16), 64)
-        self._budget = _Budget(max(_BYTES_IN_FLIGHT // len(terms["seeds"]), 2 * PIECE_BYTES))
+        self._pullers = [
+            threading.Thread(target=self._guarded, args=(self._pull_from, seed), daemon=True)
+            for seed in self._for_peer
+        ]
+        self._fetchers = Fetchers(len(terms["seeds"]), partial(self._guarded, self._fetch))
 
     @property
     def is_briefed(self) -> bool:
@@ -94,10 +91,7 @@ class Fill:
             orders.put(None)
         for puller in self._pullers:
             puller.join()
-        for _ in range(self._max_fetchers):
-            self._for_store.put(None)
-        for fetcher in self._fetchers:
-            fetcher.join()
+        self._fetchers.finish()
         self._guarded(self._folder.flush)
         self._raise_if_failed()
 
@@ -151,15 +145,7 @@ class Fill:
             self._for_peer[seed].put((self._planned, pieces))
             return
         for piece in pieces:
-            self._for_store.put(piece)
-            if len(self._fetchers) < self._max_fetchers and not self._error:
-                self._fetchers.append(self._thread(self._fetch_from_store))
-                self._fetchers[-1].start()
-
-    def _fetch_from_store(self) -> None:
-        for piece in iter(self._for_store.get, None):
-            self._budget.take(piece.length or 0)
-            self._fetch(piece)
+            self._fetchers.add(piece)
 
     def _fetch(self, piece: Piece) -> None:
         def copy() -> bool:
@@ -174,8 +160,6 @@ class Fill:
             raise
         except (AgentError, OSError, EOFError) as error:
             raise AgentError(f"{piece.item['path']!r}: {error}", web.is_hopeless(error)) from None
-        finally:
-            self._budget.give(piece.length or 0)
 
     def _pull_from(self, seed: int) -> None:
         """Whatever that node lacks comes from the store, and so does all the rest once it has failed."""
@@ -226,30 +210,8 @@ class Fill:
         if self._error:
             raise self._error
 
-    def _thread(self, action: Callable[[], None]) -> threading.Thread:
-        return threading.Thread(target=self._guarded, args=(action,), daemon=True)
-
-    def _guarded(self, action: Callable[[], None]) -> None:
+    def _guarded(self, action: Callable[..., None], *arguments: object) -> None:
         try:
-            action()
+            action(*arguments)
         except Exception as error:  # noqa: BLE001 - even a bug must reach the controller
             self.fail(error)
-
-
-class _Budget:
-    """Bytes in flight. Something larger than the whole may go alone."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit, self._taken = limit, 0
-        self._freed = threading.Condition()
-        self._turn = threading.Lock()
-
-    def take(self, amount: int) -> None:
-        with self._turn, self._freed:
-            self._freed.wait_for(lambda: not self._taken or self._taken + amount <= self._limit)
-            self._taken += amount
-
-    def give(self, amount: int) -> None:
-        with self._freed:
-            self._taken -= amount
-            self._freed.notify()

@@ -20,7 +20,7 @@ from typing import Callable, Iterable, Iterator, NamedTuple
 from . import layout, sinks, web
 from .crc import crc64
 from .files import Found
-from .parallel import THREADS, Workers
+from .parallel import SMALL_BYTES, SMALL_THREADS, THREADS, Workers
 from .parts import ChangedError, Head, Part, read
 from .sources import Relay
 from .wire import AgentError, Json
@@ -29,8 +29,6 @@ PART_BYTES = 16 << 20
 # The controller's connection carries a part as one message, and sixteen may be in memory.
 _RELAYED_PART_BYTES = 1 << 20
 _MAX_PARTS = 10_000
-# Such a file costs a round trip and little else, so many go at once.
-_SMALL_BYTES, _SMALL_THREADS = 128 << 10, 192
 # Callers try again on their next round, so one round need not outlast an outage.
 _RETRY_SECONDS = 3
 
@@ -48,7 +46,7 @@ class Uploader:
     def __init__(self, relay: Relay) -> None:
         self.grant: Json | None = None
         self._relay = relay
-        self._for_small, self._for_large = Workers(_SMALL_THREADS, one_core=True), Workers()
+        self._for_small, self._for_large = Workers(SMALL_THREADS, one_core=True), Workers()
         self._for_parts = ThreadPoolExecutor(THREADS)
         #: When the store last took bytes of a file that it did not have yet.
         self.last_progress = 0.0
@@ -78,7 +76,7 @@ class Uploader:
                 return
             sent(file, entry)
 
-        limit = _SMALL_BYTES if self.grant and "url" in self.grant else -1
+        limit = SMALL_BYTES if self.grant and "url" in self.grant else -1
         self._for_small.run(partial(send_one, file) for file in files if file.found.size <= limit)
         self._for_large.run(partial(send_one, file) for file in files if file.found.size > limit)
 
