@@ -122,7 +122,8 @@ class Fill:
                 self._folder.prune()
             with self._changed:
                 for seed, hand in hands.items():
-                    self._assign(hand, seed)
+                    # Peers are served in order, so a large piece would hold up the small ones behind it.
+                    self._assign(sorted(hand, key=lambda piece: piece.length or 0), seed)
                 self._planned += 1
                 self._changed.notify_all()
         with self._changed:
