@@ -8,7 +8,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from .home import Home, sync_folder
+from .home import Home, recall, remember, sync_folder
 
 
 def clear(home: Home) -> Path:
@@ -19,6 +19,7 @@ def clear(home: Home) -> Path:
     for path in (*home.saved_folders, home.notice, *home.state.iterdir()):
         if path != home.this_boot:
             remove(path)
+    _void_labels(home.this_boot / "staged.json")
     return home.set_aside()
 
 
@@ -42,6 +43,13 @@ def remove(path: Path) -> None:
         for child in children:
             _open_up(Path(folder, child))
     shutil.rmtree(path)
+
+
+def _void_labels(record: Path) -> None:
+    """A label spares its own run a look at the source. A later run may bear the same name, and must look."""
+    staged = recall(record, {})
+    lasting = {name: mark for name, mark in staged.items() if name.startswith(("setup", "unpacked "))}
+    remember(record, {**dict.fromkeys(staged, "cleared"), **lasting})
 
 
 def _open_up(folder: Path) -> None:

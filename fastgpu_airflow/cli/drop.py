@@ -5,25 +5,27 @@ import asyncio
 from fastgpu_airflow.cli import report
 from fastgpu_airflow.cli.access import CommandAccess
 from fastgpu_airflow.clouds.base import ANY_DEPLOYMENT
-from fastgpu_airflow.lifecycle import keeping
+from fastgpu_airflow.lifecycle import baking, keeping
+from fastgpu_airflow.lifecycle.reap import upkeep_run
 from fastgpu_airflow.lifecycle.session import Controller
-from fastgpu_airflow.specs.cluster import Cluster
-from fastgpu_airflow.specs.run import Run
+from fastgpu_airflow.specs.errors import ConfigError
 
 
-def drop(cluster: str, hosts: str | None, local: bool) -> int:
-    async def work() -> int:
-        async with controller.session(run) as session:
-            return await keeping.drop(session)
+def drop(cluster: str | None, hosts: str | None, local: bool, images: bool) -> int:
+    if not (cluster or images):
+        raise ConfigError("give the name of a kept cluster, or --images")
+    cloud = "ssh" if hosts else "local" if local else "alibaba"
+    run = upkeep_run(ANY_DEPLOYMENT, cloud=cloud, hosts=hosts, name=cluster, bake=images)
+    log = report.console_log()
 
-    where = {"cloud": "ssh", "hosts": hosts} if hosts else {"cloud": "local" if local else "alibaba"}
-    described = Cluster.parse({**where, "name": cluster, "instance_type": "any"})
-    run = Run.parse({"name": "drop", "origin": {"deployment": ANY_DEPLOYMENT}, "cluster": described})
-    controller = Controller(CommandAccess(), report.console_log())
-    if count := asyncio.run(work()):
-        controller.log.info("Deleted %d node(s) that were kept as %s", count, cluster)
-    else:
-        controller.log.info(
-            "Nothing is kept as %s on %s. Nodes that a run holds stay", cluster, where["cloud"]
-        )
+    async def work() -> None:
+        async with Controller(CommandAccess(), log).session(run) as session:
+            if cluster and (count := await keeping.drop(session)):
+                log.info("Deleted %d node(s) that were kept as %s", count, cluster)
+            elif cluster:
+                log.info("Nothing is kept as %s on %s. Nodes that a run holds stay", cluster, cloud)
+            if images:
+                log.info("Deleted %d baked image(s); %d still being made", *await baking.drop_all(session))
+
+    asyncio.run(work())
     return 0

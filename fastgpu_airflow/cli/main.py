@@ -50,11 +50,12 @@ def _parser() -> argparse.ArgumentParser:
     reap.add_argument("outputs", nargs="*", help="folders to search for results that were never committed")
     reap.add_argument("--dry-run", action="store_true", help="only say what would be released")
 
-    drop = command("drop", "delete the nodes that are kept under a cluster's name")
-    drop.add_argument("cluster", metavar="NAME")
+    drop = command("drop", "delete the nodes that are kept under a cluster's name, or baked images")
+    drop.add_argument("cluster", metavar="NAME", nargs="?")
     where = drop.add_mutually_exclusive_group()
     where.add_argument("--hosts", help="on these SSH hosts, written as in the job file and joined by commas")
     where.add_argument("--local", action="store_true", help="on this machine")
+    where.add_argument("--images", action="store_true", help="delete all baked images in the region")
 
     emulate = command("emulate", "run a command against an emulated Alibaba Cloud with a bucket `demo`")
     emulate.add_argument("--check-leaks", action="store_true", help="fail if anything billable is left")

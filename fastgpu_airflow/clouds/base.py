@@ -104,6 +104,41 @@ class Shelf(Protocol):
         """Drop what was kept for a shelf that is empty."""
 
 
+class Image(NamedTuple):
+    """One that is neither ready nor baking has failed."""
+
+    id: str
+    key: str
+    used: float
+    is_ready: bool
+    is_baking: bool
+
+
+class Bakery(Protocol):
+    """A deployment's baked images. The cloud creates nodes from the run's own, if that is ready."""
+
+    def key(self, setup: str, instance_type: str) -> str:
+        """The same for all runs that can share an image."""
+
+    async def images(self) -> list[Image]: ...
+
+    async def note_use(self, image: Image) -> None: ...
+
+    async def bake(self, node: Node, key: str, expires: float) -> None:
+        """Clear the node, stop it, take it from the run and begin an image of it."""
+
+    async def delete(self, images: Sequence[Image]) -> None:
+        """With all that is billed for them, and for any whose deletion was cut short."""
+
+    async def delete_sources(self, expiring_before: float) -> None:
+        """Delete nodes that were left for baking."""
+
+
+def bakery_of(cloud: "Cloud") -> Bakery | None:
+    """None unless the cloud has images, and the run asks for them."""
+    return getattr(cloud, "bakery", None)
+
+
 class Cloud(Protocol):
     """One run's cluster. Every method may be repeated, by any process."""
 

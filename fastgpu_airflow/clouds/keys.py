@@ -25,7 +25,7 @@ if test -s /run/sshd.pid; then kill -HUP "$(cat /run/sshd.pid)"; fi"""
 # Undoes the user data, and removes cloud-init's copy of it. A new instance makes itself new host keys.
 _REMOVE_KEYS = """set -e; cd /root/.ssh
 others=$(grep -vxF "$1" authorized_keys || true); printf '%s\\n' "$others" > authorized_keys
-rm -rf /etc/ssh/ssh_host_*_key /etc/ssh/ssh_host_*_key.pub /var/lib/cloud/instances; sync"""
+rm -rf /etc/ssh/ssh_host_*_key /etc/ssh/ssh_host_*_key.pub /var/lib/cloud/instance*; sync"""
 
 
 def derive_secret(account_secret: str, cluster: str) -> str:

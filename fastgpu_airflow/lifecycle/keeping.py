@@ -21,10 +21,8 @@ from fastgpu_airflow.waiting import ticks
 _TRIES = 3
 
 
-async def adopt(session: Session, held: list[Node], offers: list[Offer]) -> list[Node]:
+async def adopt(session: Session, shelf: Shelf, held: list[Node], offers: list[Offer]) -> list[Node]:
     """Add what fits from the shelf to the nodes that the run holds, and return them all, running."""
-    if (shelf := session.cloud.shelf) is None:
-        return held
     before = {node.id for node in held}
     for attempt in range(_TRIES):
         await asyncio.sleep(random.uniform(0, attempt * session.timing.poll))

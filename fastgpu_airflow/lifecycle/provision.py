@@ -151,7 +151,9 @@ async def _weed(session: Session, unfit: set[str]) -> list[Node]:
 
 async def _create(session: Session, kept: list[Node], token: str) -> None:
     offers = await session.cloud.offers()
-    kept = await keeping.adopt(session, kept, offers)
+    if session.cloud.shelf:
+        await open_journal(session)  # A step that straggles after the release must not take the nodes back.
+        kept = await keeping.adopt(session, session.cloud.shelf, kept, offers)
     if len(kept) >= session.run.cluster.size:
         return None
     if kept:

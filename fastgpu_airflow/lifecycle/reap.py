@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from fastgpu_airflow.agent import layout
+from fastgpu_airflow.lifecycle import baking
 from fastgpu_airflow.lifecycle.journal import Journal, UnreadableError
 from fastgpu_airflow.lifecycle.release import release
 from fastgpu_airflow.lifecycle.session import Controller
+from fastgpu_airflow.specs.cluster import Cluster
 from fastgpu_airflow.specs.errors import FastGPUError, TransientError
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.stores import open_store
@@ -50,9 +52,19 @@ async def reap(
         with carrying_on(run.name):
             if run.origin.deployment == deployment and await _reap_one(controller, run, has_ended, dry_run):
                 reaped.append(run.name)
+    if rented and not (dry_run or failures):
+        async with controller.session(upkeep_run(deployment, bake=True)) as session:
+            # An identity that never bakes need not be allowed to look at snapshots.
+            await baking.prune(session, only_if_any=True)
     if failures:
         raise TransientError("\n".join(failures))
     return reaped
+
+
+def upkeep_run(deployment: str, **cluster: object) -> Run:
+    """One that never has nodes. Its session reaches what other runs have kept or baked."""
+    described = Cluster.parse({"instance_type": "any", **cluster})
+    return Run.parse({"name": "upkeep", "origin": {"deployment": deployment}, "cluster": described})
 
 
 def recorded_run(store: Store, location: str, folder: str = "") -> Run | None:

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from fastgpu_airflow.agent.wire import Json
 from fastgpu_airflow.clouds.base import Node
-from fastgpu_airflow.lifecycle import archive, keeping
+from fastgpu_airflow.lifecycle import archive, baking, keeping
 from fastgpu_airflow.lifecycle.commit import commit
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.records import OutputTakenError
@@ -83,6 +83,8 @@ async def release(session: Session) -> Json | None:
 
 
 async def _dispose_of(session: Session, nodes: list[Node], journal: Journal | None) -> None:
+    """Bake an image of one, keep the healthy and delete the rest, as far as the run asks for each."""
+
     async def delete(unwanted: list[Node]) -> None:
         if unwanted:
             await session.delete(unwanted)
@@ -92,12 +94,21 @@ async def _dispose_of(session: Session, nodes: list[Node], journal: Journal | No
         kept = await keeping.shelve(session, wanted)
         await delete([node for node in wanted if node not in kept])
 
-    to_keep = keeping.worth_keeping(session, nodes, journal) if session.cloud.shelf else []
-    parts = keep(to_keep), delete([node for node in nodes if node not in to_keep])
+    async def bake(order: baking.Order) -> None:
+        await baking.bake(session, order)
+        await delete([node for node in await session.fleet.nodes() if node.id == order.node.id])
+
+    healthy = keeping.worth_keeping(session, nodes, journal)
+    order = baking.order_for(session, healthy, journal)
+    orders = [order] if order and await baking.is_needed(session, order) else []
+    others = [node for node in nodes if not any(node is order.node for order in orders)]
+    to_keep = [node for node in others if node in healthy] if session.cloud.shelf else []
+    parts = *map(bake, orders), keep(to_keep), delete([node for node in others if node not in to_keep])
     # One node that cannot be deleted must not leave the others running.
     for result in await asyncio.gather(*parts, return_exceptions=True):
         if result is not None:
             raise result
+    await baking.prune(session, used=[order.key] if order else [])
 
 
 def _may_hold_more(journal: Journal, listed: Collection[str]) -> bool:

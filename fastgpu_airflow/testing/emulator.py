@@ -19,7 +19,7 @@ from .compute.gateway import Gateway
 from .compute.instance import Delays, Instance
 from .compute.market import Market
 from .compute.metadata import MetadataService
-from .compute.region import Quotas, Region, SecurityGroup, Vpc, VSwitch
+from .compute.region import Quotas, Region, SecurityGroup, Snapshot, Vpc, VSwitch
 from .compute.rpc import format_time
 from .keyring import AccessKey, Keyring
 from .machines import Machines, SshMachines
@@ -151,6 +151,17 @@ class Emulator:
         return {instance.id: instance for instance in self.history}[instance_id]
 
     @property
+    def images(self) -> list[Image]:
+        """The account's own."""
+        with self._state.up_to_date():
+            return [image for image in self._state.images.values() if image.owner == "self"]
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        with self._state.up_to_date():
+            return list(self._state.snapshots.values())
+
+    @property
     def vpcs(self) -> list[Vpc]:
         with self._state.up_to_date():
             return list(self._state.vpcs.values())
@@ -168,7 +179,8 @@ class Emulator:
     def leaks(self) -> list[str]:
         """Describe everything that would still be billed. Networks and security groups are free."""
         instances = [f"instance {each.id} ({each.name}, {each.state})" for each in self.instances]
-        return [*instances, *self.oss.leaks()]
+        snapshots = [f"snapshot {each.id}" for each in self.snapshots]
+        return [*instances, *snapshots, *self.oss.leaks()]
 
     def reclaim(self, instance_id: str, notice: float = 300) -> None:
         """Announce that an instance will be taken back, and take it after `notice` seconds."""

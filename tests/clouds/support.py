@@ -3,10 +3,13 @@
 import asyncio
 import threading
 from contextlib import suppress
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, patch
 
+from fastgpu_airflow.clouds.alibaba.api import Api
+from fastgpu_airflow.clouds.keys import ClusterKeys
 from fastgpu_airflow.clouds.local import home_folder
 from fastgpu_airflow.lifecycle import health
+from fastgpu_airflow.testing.compute.instance import Delays
 from tests.harness import GPU_TYPE, Harness, eventually
 
 
@@ -43,6 +46,44 @@ async def kill_inside_create(harness, run):
     await eventually(accepted.is_set)
     await cancel(provisioning)
     dead.set()
+
+
+class Killed(BaseException):
+    """The controller's process is gone."""
+
+
+async def survives(step, changes):
+    """Run `step`, but kill it once so many calls have changed something. Whether it ended before that."""
+    call = Api.call
+
+    async def mortal(api, action, **parameters):
+        nonlocal changes
+        if changes <= 0:
+            raise Killed
+        reply = await call(api, action, **parameters)
+        changes -= not action.startswith("Describe")
+        if changes <= 0:
+            raise Killed
+        return reply
+
+    with patch.object(Api, "call", mortal), suppress(Killed):
+        await step
+        return True
+    return False
+
+
+def instant(harness, monkeypatch):
+    """For a harness without machines: there is nothing to clear, and the cloud takes no time."""
+    monkeypatch.setattr(ClusterKeys, "clear", AsyncMock())
+    vars(harness.emulator.delays).update(vars(Delays.none()))
+    harness.set_timing(poll=0.005)
+    return harness
+
+
+async def pretend_to_train(harness, run):
+    await harness.step("provision", run)
+    async with harness.controller.session(run) as session:
+        await session.cloud.mark_holding_results(await session.fleet.nodes())
 
 
 async def nodes_of(harness, run):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,15 @@ async def test_runs_that_race_never_share_a_node_and_a_drop_leaves_theirs(local)
     assert folders().count("kept") == 6
     assert await drop(local) == 0
     assert all(map(os.path.isdir, homes))
+
+
+async def test_a_run_that_is_repeated_under_the_same_name_sees_changed_inputs(local):
+    for data in ("old", "newer"):
+        local.write({"data/file": data})
+        copy = "cp $FASTGPU_INPUT_DIR/data/file $FASTGPU_OUTPUT_DIR"
+        await local.whole(kept_run(local, "same", copy, nodes=1, inputs={"data": "data"}))
+        assert local.stored()["file"] == data.encode()
+        shutil.rmtree(local.output)
 
 
 async def test_a_smaller_run_deletes_the_ranks_that_it_does_not_need(local):

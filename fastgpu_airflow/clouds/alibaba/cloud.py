@@ -10,7 +10,7 @@ from typing import Any
 from fastgpu_airflow.accounts import Access
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
 from fastgpu_airflow.agent.wire import Json
-from fastgpu_airflow.clouds.alibaba import instances
+from fastgpu_airflow.clouds.alibaba import bakery, instances
 from fastgpu_airflow.clouds.alibaba.api import Api, rows, tag_list
 from fastgpu_airflow.clouds.alibaba.catalogue import Catalogue, spot_strategy
 from fastgpu_airflow.clouds.alibaba.group import Group
@@ -39,6 +39,8 @@ class AlibabaCloud:
         self._logins = Logins(run, account, access, timing)
         self._shelf = self._open_shelf(instances.shelf_label(run.cluster.name)) if run.cluster.name else None
         self.shelf: Shelf | None = self._shelf
+        sources = self._open_shelf(bakery.LABEL)
+        self.bakery = bakery.EcsBakery(run, self._ecs, sources, timing) if run.cluster.bake else None
         self.spot_notice = _spot_notice(account.metadata_url) if run.cluster.spot else None
 
     async def offers(self) -> list[Offer]:
@@ -56,10 +58,11 @@ class AlibabaCloud:
         cluster, name = self._run.cluster, self._run.cluster.name or self._run.name
         kept = {instances.KEPT: await self._shelf.mark()} if self._shelf else {}
         placement = await self._network.placement(offer.zone)
+        baked = await self.bakery.image_to_boot(offer.instance_type) if self.bakery else None
         request: dict[str, Any] = {
             "Amount": len(ranks),
             "InstanceType": offer.instance_type,
-            "ImageId": await self._catalogue.image(offer.instance_type),
+            "ImageId": baked or await self._catalogue.image(offer.instance_type),
             "VSwitchId": placement.vswitch_id,
             "SecurityGroupId": placement.security_group_id,
             "InstanceChargeType": "PostPaid",

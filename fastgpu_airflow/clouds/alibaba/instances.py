@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
 from fastgpu_airflow.clouds.alibaba.api import Api, rows, tag_list
-from fastgpu_airflow.clouds.base import Node, Offer, Parking
+from fastgpu_airflow.clouds.base import ANY_DEPLOYMENT, Node, Offer, Parking
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
 
@@ -40,6 +40,11 @@ def adoption_tags(run: Run, offer: Offer, now: float) -> dict[str, str]:
     tags = tags_for(run, offer)
     blank = {f"{_ORIGIN}{number:02}": "" for number in range(_MAX_ORIGIN_TAGS)}
     return {**blank, **tags, _OFFER: f"{tags[_OFFER]} {now:.3f}", **parking_tag(Parking())}
+
+
+def scope(run: Run) -> dict[str, str]:
+    """The tags that confine a search to the run's deployment."""
+    return {} if run.origin.deployment == ANY_DEPLOYMENT else {DEPLOYMENT: run.origin.deployment}
 
 
 def shelf_label(name: str) -> str:

@@ -9,7 +9,7 @@ from fastgpu_airflow.specs.errors import FastGPUError
 from fastgpu_airflow.waiting import together
 
 _NOBODY = "i-fastgpu0permission0check"
-# Each is a dry run or aims at an instance that cannot exist. Any error but a denial counts as allowed.
+# Each is a dry run or aims at something that cannot exist. Any error but a denial counts as allowed.
 _PROBES: dict[str, dict[str, Any]] = {
     "DescribeInstances": {"DryRun": True},
     "RunInstances": {"DryRun": True},
@@ -26,10 +26,17 @@ _PROBES: dict[str, dict[str, Any]] = {
 _KEEPING_PROBES: dict[str, dict[str, Any]] = {
     "UntagResources": {"ResourceType": "instance", "ResourceId": [_NOBODY], "TagKey": ["fastgpu"]},
 }
+_BAKING_PROBES: dict[str, dict[str, Any]] = {
+    **_KEEPING_PROBES,
+    "CreateImage": {"DryRun": True, "InstanceId": _NOBODY},
+    "DeleteImage": {"DryRun": True, "ImageId": "m-fastgpu0permission0check"},
+    "DescribeSnapshots": {"DryRun": True},
+    "DeleteSnapshot": {"SnapshotId": "s-fastgpu0permission0check"},
+}
 
 
 async def missing_permissions(ecs: Api, cluster: Cluster) -> list[str]:
-    probes = _PROBES | (_KEEPING_PROBES if cluster.name else {})
+    probes = _PROBES | (_KEEPING_PROBES if cluster.name else {}) | (_BAKING_PROBES if cluster.bake else {})
 
     async def is_denied(action: str) -> bool:
         try:

@@ -15,7 +15,7 @@ from fastgpu_airflow.clouds.alibaba import instances
 from fastgpu_airflow.clouds.alibaba.api import Api
 from fastgpu_airflow.clouds.alibaba.group import Group
 from fastgpu_airflow.clouds.alibaba.logins import Logins
-from fastgpu_airflow.clouds.base import ANY_DEPLOYMENT, Node, Offer
+from fastgpu_airflow.clouds.base import Node, Offer
 from fastgpu_airflow.specs.errors import FastGPUError, PermanentError
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
@@ -40,9 +40,7 @@ class EcsShelf:
         self._label, self._run, self._account, self._timing = label, run, account, timing
         self._held, self._logins = held, logins
         self._claim = _CLAIM + run.name
-        deployment = run.origin.deployment
-        scope = {} if deployment == ANY_DEPLOYMENT else {instances.DEPLOYMENT: deployment}
-        self._shelved = Group(ecs, {instances.CLUSTER: label, **scope}, timing)
+        self._shelved = Group(ecs, {instances.CLUSTER: label, **instances.scope(run)}, timing)
 
     async def nodes(self) -> list[Node]:
         return [node for node in await self._shelved.nodes() if not self._rivals(node)]
@@ -70,6 +68,7 @@ class EcsShelf:
         return [node.id for node in won]
 
     async def put(self, nodes: Sequence[Node], expires: float, for_image: bool = False) -> list[Node]:
+        await together(self._mark_as_misfit(node) for node in nodes if for_image or not self._is_marked(node))
         # A cleared node cannot say where its results belong, so it must no longer seem to hold any.
         await self._held.untag(nodes, instances.HOLDS_RESULTS, self._claim)
         cleared = await together(self._clear(node, for_image) for node in nodes)
@@ -79,11 +78,6 @@ class EcsShelf:
             # Those with local disks stop without an error, and are still billed.
             nodes = [node for node in nodes if self._held.stopped_mode(node) == "StopCharging"]
         await self._held.renew(nodes, expires)
-        # Without the run's name in a tag, one that was not created to be kept would not be known as ours.
-        unmarked = [
-            n for n in nodes if instances.KEPT not in instances.tags_of(self._held.instances.get(n.id, {}))
-        ]
-        await self._held.tag(unmarked, {instances.KEPT: self._run.name})
         await self._held.tag(nodes, {instances.CLUSTER: self._label})
         async for _ in ticks(self._timing.settle, self._timing.poll):
             if {node.id for node in await self._held.nodes()}.isdisjoint(node.id for node in nodes):
@@ -96,6 +90,14 @@ class EcsShelf:
 
     async def forget(self) -> None:
         await self._logins.forget_shelf()
+
+    def _is_marked(self, node: Node) -> bool:
+        return instances.KEPT in instances.tags_of(self._held.instances.get(node.id, {}))
+
+    async def _mark_as_misfit(self, node: Node) -> None:
+        """With the name that shows it to be ours, but no digest, so that no run adopts it."""
+        if instance := self._held.instances.get(node.id):
+            await self._held.tag([node], {instances.KEPT: instance["HostName"].rpartition("-")[0]})
 
     async def _clear(self, node: Node, for_image: bool) -> bool:
         if self._held.stopped_mode(node) == "StopCharging":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 REGION = "cn-hangzhou"
 ZONES = ("cn-hangzhou-i", "cn-hangzhou-j", "cn-hangzhou-k")
@@ -57,6 +58,11 @@ class Image:
     has_gpu_driver: bool = False
     boots_with_uefi: bool = True
     owner: str = "system"
+    name: str = ""
+    tags: dict[str, str] = field(default_factory=dict, compare=False)
+    snapshot_id: str = ""
+    files: Path | None = None
+    """A copy of the disk of the instance that it was made from."""
 
     def suits(self, instance_type: InstanceType) -> bool:
         return self.boots_with_uefi or not instance_type.needs_uefi

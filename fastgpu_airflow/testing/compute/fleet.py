@@ -121,6 +121,11 @@ class Fleet:
         gone_at = instance.deleted_at + (0 if reason == "vanished" else self._delays.lingering)
         self._agenda[instance] = [_Event(gone_at, partial(self._forget, instance))]
 
+    def copy_disk(self, instance: Instance, name: str) -> Path:
+        assert instance.backend
+        instance.backend.copy_disk(self._root / name)
+        return self._root / name
+
     def settle(self) -> None:
         """Apply, in order, everything whose time has come."""
         now = self._clock.now()
@@ -182,6 +187,7 @@ class Fleet:
             user_data=instance.user_data,
             gpus=_visible_gpus(instance),
             disk_bytes=instance.defects.disk_bytes,
+            image=instance.image.files,
         )
 
 

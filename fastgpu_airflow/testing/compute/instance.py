@@ -35,6 +35,8 @@ class Delays:
     """A replay of RunInstances gets `IdempotentProcessing`."""
     network: float = 0.1
     """A new VPC or vSwitch, or a deleted vSwitch, is `Pending`."""
+    imaging: float = 0.2
+    """A new image is `Creating`, and fails if its instance is released meanwhile."""
 
     @classmethod
     def none(cls) -> Self:

@@ -12,7 +12,7 @@ from ..clock import Clock
 from .catalogue import PUBLIC_IMAGES, Image
 from .faults import Faults
 from .fleet import Fleet
-from .instance import Delays
+from .instance import Delays, Instance
 from .market import Market
 from .rpc import not_found
 
@@ -73,6 +73,14 @@ class SecurityGroup(Resource):
 
 
 @dataclass(kw_only=True)
+class Snapshot:
+    id: str
+    source: Instance
+    done_at: float
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
 class Region:
     clock: Clock
     delays: Delays
@@ -81,6 +89,7 @@ class Region:
     quotas: Quotas
     fleet: Fleet
     images: dict[str, Image] = field(default_factory=lambda: {image.id: image for image in PUBLIC_IMAGES})
+    snapshots: dict[str, Snapshot] = field(default_factory=dict)
     vpcs: dict[str, Vpc] = field(default_factory=dict)
     vswitches: dict[str, VSwitch] = field(default_factory=dict)
     security_groups: dict[str, SecurityGroup] = field(default_factory=dict)
@@ -122,6 +131,13 @@ class Region:
         if group_id not in self.security_groups:
             raise not_found("SecurityGroupId")
         return self.security_groups[group_id]
+
+    def status_of(self, image: Image) -> str:
+        if (snapshot := self.snapshots.get(image.snapshot_id)) is None:
+            return "Available"
+        if (snapshot.source.deleted_at or snapshot.done_at) < snapshot.done_at:
+            return "CreateFailed"
+        return "Creating" if self.clock.now() < snapshot.done_at else "Available"
 
     def is_available(self, network: Vpc | VSwitch) -> bool:
         being_deleted = isinstance(network, VSwitch) and network.gone_at is not None

@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
@@ -47,13 +48,25 @@ def write_disk(disk: Path, spec: MachineSpec) -> None:
     for directory, mode in {"root": 0o700, "root/.ssh": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}.items():
         (disk / directory).chmod(mode)
     (disk / "var/run").symlink_to("../run")
-    _write_settings(disk / "etc", spec)
+    _write_settings(disk / "etc")
     _write_tools(disk / TOOLS.lstrip("/"), with_gpu_driver=bool(spec.gpus))
     _write(disk / "root/.ssh/authorized_keys", "", 0o600)
     _write(disk / "var/log/lastlog", "")
+    if spec.image:
+        # Its host keys and authorized keys come with it, as they may on a real image.
+        copy_files(spec.image, disk)
+        shutil.rmtree(disk / "etc/cloud", ignore_errors=True)
+    hosts = {"localhost": "127.0.0.1", **spec.hosts}
+    _write(disk / "etc/hostname", f"{spec.host_name}\n")
+    _write(disk / "etc/hosts", "".join(f"{address} {name}\n" for name, address in hosts.items()))
     _write(disk / GPUS_FILE, json.dumps(list(_describe_gpus(spec))))
     if spec.user_data:
         _write(disk / "etc/cloud/user-data", spec.user_data, 0o700)
+
+
+def copy_files(source: Path, target: Path) -> None:
+    # Unlike shutil, cp keeps hard links and sockets.
+    subprocess.run(["cp", "-aT", "--remove-destination", source, target], check=True)
 
 
 def write_sshd_config(disk: Path, addresses: Sequence[str], port: int) -> None:
@@ -98,15 +111,12 @@ def _python_trees() -> list[str]:
     return sorted(tree for tree in trees if tree != "/" and not Path(tree).is_relative_to("/usr"))
 
 
-def _write_settings(etc: Path, spec: MachineSpec) -> None:
-    hosts = {"localhost": "127.0.0.1", **spec.hosts}
+def _write_settings(etc: Path) -> None:
     login_path = f"{TOOLS}/login:{Path(sys.executable).parent}:{PLAIN_PATH}"
     settings = {
         # sshd's unprivileged user is root too, since a user namespace maps no other.
         "passwd": "root:*:0:0:root:/root:/bin/bash\nsshd:*:0:0::/run/sshd:/bin/false\n",
         "group": "root:*:0:\n",
-        "hostname": f"{spec.host_name}\n",
-        "hosts": "".join(f"{address} {name}\n" for name, address in hosts.items()),
         # Without DNS, no look-up leaves the host.
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
         "profile": f"export PATH={shlex.quote(login_path)}\n",

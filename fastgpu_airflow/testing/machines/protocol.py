@@ -27,6 +27,8 @@ class MachineSpec:
     gpus: Sequence[Gpu] = ()
     disk_bytes: int | None = None
     """A limit on the disk, or None for as much as the host has."""
+    image: Path | None = None
+    """A copy of another machine's disk, to start from."""
 
 
 class Machine(Protocol):
@@ -42,6 +44,9 @@ class Machine(Protocol):
 
     def destroy(self) -> None:
         """Power off and remove the disk."""
+
+    def copy_disk(self, target: Path) -> None:
+        """Copy the disk's files to a folder that does not exist yet."""
 
 
 class Machines(Protocol):
@@ -68,3 +73,6 @@ class _PowerSwitch:
 
     def destroy(self) -> None:
         self.power_off()
+
+    def copy_disk(self, target: Path) -> None:
+        target.mkdir(parents=True)

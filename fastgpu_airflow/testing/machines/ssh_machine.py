@@ -72,6 +72,9 @@ class SshMachine:
         self.power_off()
         _remove_tree(self._spec.directory)
 
+    def copy_disk(self, target: Path) -> None:
+        image.copy_files(self._disk, target)
+
     def wait_until_booted(self, timeout: float = 30) -> None:
         """Return once sshd listens and the user data has ended."""
         self._ask("wait_until_booted", timeout=timeout)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..region import Region
 from ..rpc import Params, Reply
-from . import instances, launch, listing, planning, security_groups, tagging, vpcs
+from . import images, instances, launch, listing, planning, security_groups, tagging, vpcs
 
 Action = Callable[[Region, Params], Reply]
 
@@ -28,8 +28,12 @@ ACTIONS_BY_VERSION: dict[str, dict[str, Action]] = {
         "DescribeZones": planning.describe_zones,
         "DescribeAvailableResource": planning.describe_available_resource,
         "DescribePrice": planning.describe_price,
-        "DescribeImages": planning.describe_images,
-        "DescribeImageFromFamily": planning.describe_image_from_family,
+        "DescribeImages": images.describe_images,
+        "DescribeImageFromFamily": images.describe_image_from_family,
+        "CreateImage": images.create_image,
+        "DeleteImage": images.delete_image,
+        "DescribeSnapshots": images.describe_snapshots,
+        "DeleteSnapshot": images.delete_snapshot,
         "CreateSecurityGroup": security_groups.create,
         "AuthorizeSecurityGroup": security_groups.authorize,
         "RevokeSecurityGroup": security_groups.revoke,
@@ -51,4 +55,10 @@ ACTIONS_BY_VERSION: dict[str, dict[str, Action]] = {
 }
 
 ACTION_NAMES = {name for actions in ACTIONS_BY_VERSION.values() for name in actions}
-REGION_OPTIONAL = {"DeleteInstance", "StopInstance", "StartInstance", "DescribeInstanceTypes"}
+REGION_OPTIONAL = {
+    "DeleteInstance",
+    "DeleteSnapshot",
+    "StopInstance",
+    "StartInstance",
+    "DescribeInstanceTypes",
+}

@@ -69,7 +69,7 @@ def _image(region: Region, params: Params, machine_type: InstanceType) -> Image:
     if family and params.get("ImageId"):
         raise ApiError(400, "InvalidParameter.Conflict", "ImageId and ImageFamily exclude each other.")
     image = rules.newest_image(region, family) if family else region.images.get(params.required("ImageId"))
-    if image is None:
+    if image is None or region.status_of(image) != "Available":
         raise not_found("ImageId")
     if not image.suits(machine_type):
         raise ApiError(403, "ImageNotSupportInstanceType", "The image does not support the instance type.")

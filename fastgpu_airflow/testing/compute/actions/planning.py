@@ -1,11 +1,11 @@
-"""Questions asked before a launch: types, zones, stock, prices and images."""
+"""Questions asked before a launch: types, zones, stock and prices."""
 
 from __future__ import annotations
 
-from ..catalogue import ANY_DISK, INSTANCE_TYPES, REGION, ZONES, Image, InstanceType
+from ..catalogue import ANY_DISK, INSTANCE_TYPES, REGION, ZONES, InstanceType
 from ..market import Offer
 from ..region import Region
-from ..rpc import Params, Reply, numbered_page, token_page
+from ..rpc import Params, Reply, token_page
 from . import rules
 
 _DISK_PRICE_PER_GIB_HOUR = 0.002
@@ -79,29 +79,6 @@ def describe_price(region: Region, params: Params) -> Reply:
     return {"PriceInfo": {"Price": price | {"Currency": "CNY"}, "Rules": {"Rule": []}}}
 
 
-def describe_images(region: Region, params: Params) -> Reply:
-    machine_type = rules.instance_type(params) if params.get("InstanceType") else None
-    wanted_ids = params["ImageId"].split(",") if params.get("ImageId") else region.images
-    available = "Available" in (params.get("Status") or "Available").split(",")
-    params.stop_if_dry_run()
-    found = [
-        _describe_image(image)
-        for image in region.images.values()
-        if available
-        and image.id in wanted_ids
-        and all(part in image.id for part in params.get("ImageName", "").split("*"))
-        and params.matches(_describe_image(image), "ImageOwnerAlias", "ImageFamily", "OSType", "Architecture")
-        and (machine_type is None or image.suits(machine_type))
-    ]
-    page, paging = numbered_page(params, found, 100)
-    return {"RegionId": REGION, "Images": {"Image": page}, **paging}
-
-
-def describe_image_from_family(region: Region, params: Params) -> Reply:
-    image = rules.newest_image(region, params.required("ImageFamily"))
-    return {"Image": _describe_image(image)} if image else {}
-
-
 def _describe_type(machine_type: InstanceType) -> Reply:
     gpu = machine_type.gpu
     return {
@@ -136,22 +113,3 @@ def _stock_status(in_stock: bool) -> Reply:
     if in_stock:
         return {"Status": "Available", "StatusCategory": "WithStock"}
     return {"Status": "SoldOut", "StatusCategory": "WithoutStock"}
-
-
-def _describe_image(image: Image) -> Reply:
-    return {
-        "ImageId": image.id,
-        "ImageName": image.id,
-        "ImageFamily": image.family,
-        "ImageOwnerAlias": image.owner,
-        "Status": "Available",
-        "Size": image.size_gib,
-        "CreationTime": image.created,
-        "Architecture": "x86_64",
-        "OSType": "linux",
-        "OSName": image.os_name,
-        "OSNameEn": image.os_name,
-        "Platform": "Ubuntu",
-        "BootMode": "UEFI-Preferred" if image.boots_with_uefi else "BIOS",
-        "IsSupportCloudinit": True,
-    }

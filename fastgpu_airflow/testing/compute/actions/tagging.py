@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from ..catalogue import Image
 from ..instance import Instance
-from ..region import Region, Resource
+from ..region import Region, Resource, Snapshot
 from ..rpc import ApiError, Params, Reply, missing, not_found
 from ..tags import MAX_TAGS, parse_tags
 
-_ResourcesByType = Mapping[str, Iterable[Instance | Resource]]
+_ResourcesByType = Mapping[str, Iterable[Instance | Resource | Image | Snapshot]]
 
 
 def tag_ecs_resources(region: Region, params: Params) -> Reply:
@@ -29,7 +30,12 @@ def untag_vpc_resources(region: Region, params: Params) -> Reply:
 
 
 def _ecs_resources(region: Region) -> _ResourcesByType:
-    return {"instance": region.fleet.listed, "securitygroup": region.security_groups.values()}
+    return {
+        "instance": region.fleet.listed,
+        "securitygroup": region.security_groups.values(),
+        "image": [image for image in region.images.values() if image.owner == "self"],
+        "snapshot": region.snapshots.values(),
+    }
 
 
 def _vpc_resources(region: Region) -> _ResourcesByType:
