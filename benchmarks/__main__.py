@@ -1,6 +1,7 @@
 """Prints the table, and exits with 1 if a target is missed."""
 
 import argparse
+import signal
 import sys
 from importlib import import_module
 
@@ -28,6 +29,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)!r}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that each benchmark cleans up.
     print(HEADING)
     missed = 0
     for name in arguments.names or NAMES:

@@ -47,7 +47,9 @@ class Shape:
 
     def fields(self, bed: Bed, run_id: str) -> dict:
         expected = f"{len(self.files) * self.share:.0f} {sum(self.files.values()) * self.share:.0f}"
-        count = "find $FASTGPU_INPUT_DIR -type f -printf '%s\\n' | awk '{s += $1} END {printf \"%d %d\", NR, s}'"
+        count = (
+            "find $FASTGPU_INPUT_DIR -type f -printf '%s\\n' | awk '{s += $1} END {printf \"%d %d\", NR, s}'"
+        )
         command = f'test "$({count})" = "{expected}" && sleep {self.job_seconds}'
         location = str(bed.folder / "local") if self.is_local else f"oss://{BUCKET}/data/"
         return Workload(self.nodes, files={}).fields(run_id) | {
@@ -88,7 +90,9 @@ def measure(runs: int) -> Iterator[Row]:
 def _command(bed: Bed, shape: Shape) -> float:
     earlier, file = len(bed.cloud.history), bed.folder / "job.yaml"
     file.write_text(json.dumps(shape.fields(bed, f"run-{uuid.uuid4().hex}")))
-    subprocess.run([Path(sys.executable).with_name("fastgpu"), "run", "--yes", file], stdout=sys.stderr, check=True)
+    subprocess.run(
+        [Path(sys.executable).with_name("fastgpu"), "run", "--yes", file], stdout=sys.stderr, check=True
+    )
     idle = timeline.idle_seconds(bed.cloud.history[earlier:])
     bed.wipe()
     return idle

@@ -53,9 +53,9 @@ class Workload:
             for name, size in self.files.items()
         )
         command = f"python3 train.py {fingerprint} {self.job_seconds} {self._bytes_per_second}"
-        job = {"code": f"oss://{BUCKET}/code/", "command": _timed("job", command)}
+        job = {"code": f"oss://{BUCKET}/code/", "command": timed("job", command)}
         if self.setup_seconds:
-            job["setup"] = _timed("setup", f"sleep {self.setup_seconds}")
+            job["setup"] = timed("setup", f"sleep {self.setup_seconds}")
         return {
             "cluster": {"instance_type": INSTANCE_TYPE, "nodes": self.nodes, **cluster},
             "job": job,
@@ -77,6 +77,6 @@ class Workload:
         return self.output_bytes // self.nodes // self.job_seconds
 
 
-def _timed(name: str, command: str) -> str:
+def timed(name: str, command: str) -> str:
     start, end = (f'echo "{name}-{edge} $(date +%s.%N)" >> /{train.MARKS}' for edge in ("start", "end"))
     return f"{start} && {command} && {end}"

@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Callable, Collection, Iterator
 
 from . import shell, web
@@ -81,14 +82,11 @@ class Staging:
         """A node that has served another run drops the areas that this one lacks."""
         with self._told:
             if self.staged.get("run", run) != run:
-                held = {name for name in self.staged if "/" in name or name == "code"}
-                held.update(f"{d}/{path.name}" for d in ("inputs", "archives") for path in self._within(d))
-                for area in held - set(areas):
-                    shutil.rmtree(self._home.root / area, ignore_errors=True)
-                    self._mark(area, None)
-                    if area == "code":
-                        self._mark("setup", None)
-                self._home.code.mkdir(exist_ok=True)
+                held = {
+                    f"{kind}/{each.name}" for kind in ("inputs", "archives") for each in self._within(kind)
+                }
+                for area in {"code", *held} - set(areas):
+                    self._drop(area)
             self._mark("run", run)
 
     def feed(self, terms: Json, number: int, batch: str, label: str | None, retry: float) -> bool:
@@ -166,14 +164,24 @@ class Staging:
 
         setup.start(self._home, self._rank, script, env, done)
 
+    def _drop(self, area: str) -> None:
+        """Without code of its own, a run keeps the working folder only if the last one had none either."""
+        receipts = self._receipts_of(area)
+        if area != "code" or receipts.exists():
+            self._mark(_made_from(area), None)
+            self._mark(area, None)
+            shutil.rmtree(self._home.root / area, ignore_errors=True)
+            receipts.unlink(missing_ok=True)
+            self._home.create()
+
+    def _receipts_of(self, folder: str) -> Path:
+        return self._home.this_boot / f"receipts-{digest(folder):x}"
+
     def _start(self, terms: Json, retry: float) -> None:
         area, earlier = terms["area"], self._deliveries.get(terms["area"])
         folder = self._folder(terms["folder"])
         delivery = self._deliveries[area] = _Delivery(Fill(folder, terms, self._rank, self._relay, retry))
         self._told.notify_all()
-
-        def changing() -> None:
-            self._mark("setup" if area == "code" else f"unpacked {area}", None)
 
         def run() -> None:
             try:
@@ -181,7 +189,7 @@ class Staging:
                     earlier.fill.fail(AgentError("another step has taken the delivery over"))
                     earlier.ended.wait()
                 self._mark(area, None)
-                folder.begin(changing)
+                folder.begin(changing=lambda: self._mark(_made_from(area), None))
                 delivery.fill.run()
                 if terms["folder"] != area:
                     self._unpack(folder, area)
@@ -204,7 +212,7 @@ class Staging:
         def state() -> str:
             return str(sum(digest(repr(found)) for found in walk(self._home.root / area)))
 
-        mark = f"unpacked {area}"
+        mark = _made_from(area)
         if mark not in self.staged or self.staged[mark] != state():
             self._mark(mark, None)
             Unpacking(archives.root, make_folder(self._home.root, area)).run()
@@ -213,9 +221,10 @@ class Staging:
     def _folder(self, name: str) -> Folder:
         with self._told:
             if name not in self._folders:
-                receipts = self._home.this_boot / f"receipts-{digest(name):x}"
                 exact = name.startswith(("inputs/", "archives/"))
-                self._folders[name] = Folder(make_folder(self._home.root, name), receipts, exact)
+                self._folders[name] = Folder(
+                    make_folder(self._home.root, name), self._receipts_of(name), exact
+                )
             return self._folders[name]
 
     def _delivery(self, terms: Json) -> _Delivery | None:
@@ -238,3 +247,8 @@ class Staging:
                 others = {other: its for other, its in self.staged.items() if other != name}
                 self.staged = others if value is None else {**others, name: value}
                 remember(self._record, self.staged)
+
+
+def _made_from(area: str) -> str:
+    """The mark of what is made from an area's files, and is void once they change."""
+    return "setup" if area == "code" else f"unpacked {area}"
