@@ -1,8 +1,10 @@
 """Shared by the tests of stores, staging and committing."""
 
 import hashlib
+import io
 import itertools
 import os
+import tarfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -52,6 +54,16 @@ def read(root):
     """The reverse of `write`."""
     found = (path for path in root.rglob("*") if path.is_symlink() or path.is_file())
     return {str(p.relative_to(root)): p.readlink() if p.is_symlink() else p.read_bytes() for p in found}
+
+
+def tar(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, content in files.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return buffer.getvalue()
 
 
 def open_harness(request, kind):

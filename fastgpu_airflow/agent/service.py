@@ -13,8 +13,10 @@ from .deadlines import Deadlines
 from .files import walk
 from .home import Home, recall, remember
 from .logs import Follower
+from .marks import Marks
 from .peers import PeerServer
 from .saver import Saver
+from .setup_script import Setup
 from .sources import Relay
 from .staging import Staging
 from .wire import AgentError, Json
@@ -28,7 +30,9 @@ class Service:
         self._home, self._rank = home, rank
         self._changed = threading.Condition()
         self._launching = threading.RLock()
-        self._staging = Staging(home, rank, relay, self._notify)
+        self._marks = Marks(home)
+        self._setup = Setup(home, rank, self._marks, self._notify)
+        self._staging = Staging(home, rank, self._marks, relay, self._notify)
         self._saver = Saver(home, rank, relay, self._notify)
         self._follower = Follower(home)
         self._settings: Json = {}
@@ -73,7 +77,7 @@ class Service:
 
     def op_begin_run(self, run: str, areas: list[str]) -> Json:
         self._staging.begin_run(run, areas)
-        return {"staged": self._staging.staged, "coming": self._staging.coming}
+        return {"staged": self._marks.all, "coming": self._staging.coming}
 
     def op_feed(self, terms: Json, number: int, batch: str, label: str | None) -> Json:
         if number == 0:
@@ -87,10 +91,16 @@ class Service:
         return {"label": self._staging.finish(area)}
 
     def op_setup(
-        self, key: str, recipe: str, script: str, env: dict[str, str], secrets: dict[str, str]
+        self,
+        key: str,
+        recipe: str,
+        script: str,
+        env: dict[str, str],
+        secrets: dict[str, str],
+        inputs: list[str],
     ) -> None:
         with self._launching:
-            self._staging.start_setup(key, recipe, script, self._job_environment(env, secrets))
+            self._setup.start(key, recipe, script, self._job_environment(env, secrets), inputs)
         self._notify()
 
     def op_restore_output(self, terms: Json, items: list[Json]) -> None:
@@ -127,7 +137,7 @@ class Service:
             self._follow(started, alone=not plan["peer"])
 
     def op_status(self) -> Json:
-        attempt, setup = self._attempt, self._staging.setup
+        attempt = self._attempt
         return {
             "attempt": attempt.number if attempt else None,
             "ending": attempt.ending if attempt else None,
@@ -135,8 +145,8 @@ class Service:
             "trouble": self._saver.trouble,
             "checkpoint": self._saver.checkpoints.newest,
             "reclaiming": self._deadlines.reclaim_at is not None,
-            "staged": self._staging.staged,
-            "setup": setup and {"key": setup.key, "result": setup.result},
+            "staged": self._marks.all,
+            "setup": self._setup.status,
         }
 
     def op_poll(self, seen: Json | None, acknowledged: int | None, wait: float, logs: bool = True) -> Json:
@@ -223,11 +233,10 @@ class Service:
         self._notify()
 
     def _is_busy(self) -> bool:
-        setup, attempt = self._staging.setup, self._attempt
-        return bool((setup and setup.result is None) or (attempt and attempt.ending is None))
+        return self._setup.is_running or bool(self._attempt and self._attempt.ending is None)
 
     def _environment(self) -> dict[str, str]:
-        return self._staging.environment(self._settings["login"])
+        return self._setup.environment(self._settings["login"])
 
     def _job_environment(self, env: dict[str, str], secrets: dict[str, str]) -> dict[str, str]:
         return shell.job_environment(self._home, self._environment(), env, secrets)

@@ -1,18 +1,20 @@
-"""The job's `setup`, run once per node."""
+"""The job's `setup`, run once per node, and the environment that it leaves."""
 
 from __future__ import annotations
 
 import fcntl
+import os
 import re
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Collection
 
 from . import processes, shell
 from .home import Home
 from .logs import tail
+from .marks import SETUP, Marks
 from .recorder import Recorder
 from .wire import Json
 
@@ -21,36 +23,75 @@ _DPKG_PATIENCE = 900
 
 
 class Setup:
-    """`result` is None while it runs, and then `{code, tail}`."""
+    def __init__(self, home: Home, rank: int, marks: Marks, changed: Callable[[], None]) -> None:
+        self._home, self._rank, self._marks, self._changed = home, rank, marks, changed
+        self._logging_in = threading.Lock()
+        self._environment: dict[str, str] | None = None
+        #: `{key, result}`. The result is None while it runs, and then `{code, tail}`.
+        self.status: Json | None = None
 
-    def __init__(self, key: str, result: Json | None = None) -> None:
-        self.key, self.result = key, result
+    @property
+    def is_running(self) -> bool:
+        return self.status is not None and self.status["result"] is None
 
-    def start(
-        self, home: Home, rank: int, script: str, env: dict[str, str], done: Callable[[], None]
-    ) -> None:
-        log, mark = home.logs / f"setup-node{rank}.log", f"{home.root}:setup"
-        path = shell.write_script(home.state / "setup.sh", script)
-        apt_config = home.state / "apt.conf"
-        apt_config.write_text(f'DPkg::Lock::Timeout "{_DPKG_PATIENCE}";\n')
-        env = {"DEBIAN_FRONTEND": "noninteractive", "APT_CONFIG": str(apt_config), **env}
+    def environment(self, login: bool) -> dict[str, str]:
+        with self._logging_in:
+            if self._environment is None:
+                self._environment = shell.login_environment(self._home) if login else dict(os.environ)
+                os.environ.update(
+                    {k: v for k, v in self._environment.items() if k.lower().endswith("_proxy")}
+                )
+            return self._environment
+
+    def start(self, key: str, recipe: str, script: str, env: dict[str, str], inputs: Collection[str]) -> None:
+        """It runs once for each key, and not at all if this recipe has succeeded here on the same code."""
+        if self.status and self.status["key"] == key:
+            return
+        if self._marks.get(SETUP) in (recipe, key):
+            self.status = {"key": key, "result": {"code": 0, "skipped": True}}
+            return
+        self._marks.set(SETUP, None)
+        self.status = {"key": key, "result": None}
+        running = self.status
 
         def run() -> None:
-            try:
-                processes.end(mark, None, grace=1)
-                if re.search(r"\b(apt|dpkg)", script):
-                    _wait_for_dpkg(log)
-                recorder = Recorder(home.state / f"setup-{self.key}.pipe", log, env)
-                try:
-                    code = shell.exit_code(shell.start(path, home, env, mark, recorder.writer))
-                finally:
-                    recorder.finish()
-                self.result = {"code": code, "tail": tail(log)}
-            except (OSError, ValueError) as error:
-                self.result = {"code": shell.CANNOT_START, "tail": [str(error)]}
-            done()
+            result = self._run(key, script, env)
+            self._environment = None  # It may have changed the profile.
+            if self.status is running:
+                with suppress(OSError):
+                    if result["code"] == 0:
+                        self._marks.set(SETUP, recipe if self._outlasts_the_run(inputs) else key)
+                self.status = {"key": key, "result": result}
+            self._changed()
 
         threading.Thread(target=run, daemon=True).start()
+
+    def _outlasts_the_run(self, inputs: Collection[str]) -> bool:
+        """Not if it has left a server running, or files where a later run will not find them."""
+        home = self._home
+        files = [*home.output.iterdir(), *home.checkpoints.iterdir(), *home.tensorboard.iterdir()]
+        files += (path for path in home.inputs.iterdir() if path.name not in inputs)
+        return not (files or processes.find(f"{home.root}:setup"))
+
+    def _run(self, key: str, script: str, env: dict[str, str]) -> Json:
+        home = self._home
+        log, mark = home.logs / f"setup-node{self._rank}.log", f"{home.root}:setup"
+        apt_config = home.state / "apt.conf"
+        env = {"DEBIAN_FRONTEND": "noninteractive", "APT_CONFIG": str(apt_config), **env}
+        try:
+            processes.end(mark, None, grace=1)
+            path = shell.write_script(home.state / "setup.sh", script)
+            apt_config.write_text(f'DPkg::Lock::Timeout "{_DPKG_PATIENCE}";\n')
+            if re.search(r"\b(apt|dpkg)", script):
+                _wait_for_dpkg(log)
+            recorder = Recorder(home.state / f"setup-{key}.pipe", log, env)
+            try:
+                code = shell.exit_code(shell.start(path, home, env, mark, recorder.writer))
+            finally:
+                recorder.finish()
+            return {"code": code, "tail": tail(log)}
+        except (OSError, ValueError) as error:
+            return {"code": shell.CANNOT_START, "tail": [str(error)]}
 
 
 def _wait_for_dpkg(log: Path) -> None:

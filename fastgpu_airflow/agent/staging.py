@@ -1,4 +1,4 @@
-"""Getting a node ready: its code and inputs, which it also serves to its peers, and its setup."""
+"""A node's code and inputs: taking deliveries of them, and serving them to its peers."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Collection, Iterator
 
-from . import shell, web
+from . import web
 from .files import make_folder, walk
 from .fill import Fill
 from .folder import Folder
-from .home import Home, recall, remember
+from .home import Home
+from .marks import Marks, made_from
 from .pieces import pack
 from .receipts import digest
-from .setup_script import Setup
 from .sources import Relay, Stream
 from .wire import AgentError, Json
 
@@ -45,16 +45,14 @@ class _Delivery:
 class Staging:
     """An area is a folder of the home, such as `code` or `inputs/mnist`. Its label says what it holds."""
 
-    def __init__(self, home: Home, rank: int, relay: Relay, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, home: Home, rank: int, marks: Marks, relay: Relay, changed: Callable[[], None]
+    ) -> None:
         self._home, self._rank, self._relay, self._changed = home, rank, relay, changed
+        self._marks = marks
         self._folders: dict[str, Folder] = {}
         self._deliveries: dict[str, _Delivery] = {}
         self._told = threading.Condition()
-        self._logging_in = threading.Lock()
-        self._environment: dict[str, str] | None = None
-        self._record = home.this_boot / "staged.json"
-        self.staged: dict[str, str] = recall(self._record, {})
-        self.setup: Setup | None = None
 
     @property
     def coming(self) -> dict[str, str]:
@@ -69,25 +67,16 @@ class Staging:
     def bytes_fetched(self, area: str) -> int:
         return self._deliveries[area].fill.bytes_fetched if area in self._deliveries else 0
 
-    def environment(self, login: bool) -> dict[str, str]:
-        with self._logging_in:
-            if self._environment is None:
-                self._environment = shell.login_environment(self._home) if login else dict(os.environ)
-                os.environ.update(
-                    {k: v for k, v in self._environment.items() if k.lower().endswith("_proxy")}
-                )
-            return self._environment
-
     def begin_run(self, run: str, areas: Collection[str]) -> None:
         """A node that has served another run drops the areas that this one lacks."""
         with self._told:
-            if self.staged.get("run", run) != run:
+            if self._marks.get("run") not in (None, run):
                 held = {
                     f"{kind}/{each.name}" for kind in ("inputs", "archives") for each in self._within(kind)
                 }
                 for area in {"code", *held} - set(areas):
                     self._drop(area)
-            self._mark("run", run)
+            self._marks.set("run", run)
 
     def feed(self, terms: Json, number: int, batch: str, label: str | None, retry: float) -> bool:
         """Take one batch; the last brings the label. False if the delivery has to be begun again."""
@@ -111,7 +100,7 @@ class Staging:
         """The area's label, once whatever is under way there has ended. Raises if that failed."""
         if delivery := self._deliveries.get(area):
             delivery.await_end()
-        return self.staged.get(area)
+        return self._marks.get(area)
 
     def fetch(self, terms: Json, items: list[Json], cards: list[Json], retry: float) -> None:
         """A whole delivery in one call."""
@@ -144,32 +133,12 @@ class Staging:
         with self._folder(request["folder"]).read(*wanted) as stream:
             yield stream
 
-    def start_setup(self, key: str, recipe: str, script: str, env: dict[str, str]) -> None:
-        """It runs once for each key, and not at all if this recipe has succeeded here on the same code."""
-        if self.setup is not None and self.setup.key == key:
-            return
-        if self.staged.get("setup") == recipe:
-            self.setup = Setup(key, {"code": 0, "skipped": True})
-            return
-        self._mark("setup", None)
-        setup = self.setup = Setup(key)
-
-        def done() -> None:
-            self._environment = None  # It may have changed the profile.
-            try:
-                if setup.result and setup.result["code"] == 0 and setup is self.setup:
-                    self._mark("setup", recipe)
-            finally:
-                self._changed()
-
-        setup.start(self._home, self._rank, script, env, done)
-
     def _drop(self, area: str) -> None:
         """Without code of its own, a run keeps the working folder only if the last one had none either."""
         receipts = self._receipts_of(area)
         if area != "code" or receipts.exists():
-            self._mark(_made_from(area), None)
-            self._mark(area, None)
+            self._marks.set(made_from(area), None)
+            self._marks.set(area, None)
             shutil.rmtree(self._home.root / area, ignore_errors=True)
             receipts.unlink(missing_ok=True)
             self._home.create()
@@ -188,12 +157,12 @@ class Staging:
                 if earlier:
                     earlier.fill.fail(AgentError("another step has taken the delivery over"))
                     earlier.ended.wait()
-                self._mark(area, None)
-                folder.begin(changing=lambda: self._mark(_made_from(area), None))
+                self._marks.set(area, None)
+                folder.begin(changing=lambda: self._marks.set(made_from(area), None))
                 delivery.fill.run()
                 if terms["folder"] != area:
                     self._unpack(folder, area)
-                self._mark(area, delivery.label)
+                self._marks.set(area, delivery.label)
             except (AgentError, OSError) as error:
                 delivery.error = error
             except Exception:  # noqa: BLE001 - a bug must reach the controller
@@ -212,11 +181,11 @@ class Staging:
         def state() -> str:
             return str(sum(digest(repr(found)) for found in walk(self._home.root / area)))
 
-        mark = _made_from(area)
-        if mark not in self.staged or self.staged[mark] != state():
-            self._mark(mark, None)
+        mark = made_from(area)
+        if self._marks.get(mark) is None or self._marks.get(mark) != state():
+            self._marks.set(mark, None)
             Unpacking(archives.root, make_folder(self._home.root, area)).run()
-            self._mark(mark, state())
+            self._marks.set(mark, state())
 
     def _folder(self, name: str) -> Folder:
         with self._told:
@@ -233,22 +202,10 @@ class Staging:
 
     def _knows(self, request: Json) -> bool:
         delivery = self._deliveries.get(request["area"])
-        known = delivery.fill.terms["key"] if delivery else self.staged.get(request["area"], "")
+        known = delivery.fill.terms["key"] if delivery else self._marks.get(request["area"])
         return str(known).startswith(request["key"])
 
     def _within(self, folder: str) -> list[os.DirEntry[str]]:
         with suppress(FileNotFoundError):
             return list(os.scandir(self._home.root / folder))
         return []
-
-    def _mark(self, name: str, value: str | None) -> None:
-        with self._told:
-            if self.staged.get(name) != value:
-                others = {other: its for other, its in self.staged.items() if other != name}
-                self.staged = others if value is None else {**others, name: value}
-                remember(self._record, self.staged)
-
-
-def _made_from(area: str) -> str:
-    """The mark of what is made from an area's files, and is void once they change."""
-    return "setup" if area == "code" else f"unpacked {area}"

@@ -42,6 +42,13 @@ async def booted(session: Session, node: Node) -> None:
             session.booted.add(node.id)
 
 
+async def inspect(session: Session, node: Node) -> Json:
+    """Asking the driver can take a second, so the count of GPUs is kept for the launch."""
+    report: Json = await session.fleet.ask(node, "inspect")
+    session.gpus[node.id] = len(report["gpus"])
+    return report
+
+
 async def addressed(session: Session, nodes: list[Node]) -> list[Node]:
     """The nodes as listed once each has its address, which a cloud gives out some time into the boot."""
     async for _ in ticks(session.timing.boot, session.timing.poll):
@@ -69,7 +76,7 @@ async def cards(session: Session, nodes: list[Node]) -> list[Json]:
 async def _examine(session: Session, node: Node) -> None:
     # The driver may come up later than SSH does, and later still if the image installs it at first boot.
     async for _ in ticks(session.timing.boot, session.timing.poll):
-        report: Json = await session.fleet.ask(node, "inspect")
+        report = await inspect(session, node)
         age = session.timing.now() - (node.created or 0)
         if report["gpus"] or not node.offer.gpus or age > session.timing.boot + 60:
             break

@@ -24,12 +24,14 @@ async def launch(session: Session) -> int:
     session.run.require_job()
     # Without an output to keep a journal in, the second call says so.
     journal = await open_journal(session) or session.records.require_journal()
-    if journal.running is None:
+    if journal.running:
+        await session.awake_nodes()
+    else:
         await _check_limits(session, journal)
         journal = await with_nodes(session, partial(stage_on, session), partial(_open_attempt, session))
     attempt = journal.running
     assert attempt
-    listed = {node.id: node for node in await session.awake_nodes()}
+    listed = dict(session.fleet.known)
     if listed.keys() >= set(attempt.nodes):
         nodes = [listed[node_id] for node_id in attempt.nodes]
         await together(_start(session, journal, attempt, node, nodes) for node in nodes)
@@ -123,7 +125,9 @@ async def _start(session: Session, journal: Journal, attempt: Attempt, node: Nod
         if ((await session.fleet.ask(node, "status"))["attempt"] or 0) >= attempt.number:
             return
         job, now = session.run.require_job(), session.timing.now()
-        gpus = launchers.usable_gpus(job, len((await session.fleet.ask(node, "inspect"))["gpus"]))
+        if node.id not in session.gpus:
+            await health.inspect(session, node)
+        gpus = launchers.usable_gpus(job, session.gpus[node.id])
         scripts, limit = launchers.LAUNCHERS[job.launcher](job, gpus), limits.nearest(job, journal, now)
         env = {
             "FASTGPU_GPUS_PER_NODE": str(gpus),

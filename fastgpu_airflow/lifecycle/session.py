@@ -73,6 +73,8 @@ class Session:
         #: Those that have passed the part of it that needs no other node, and a lock for taking that part.
         self.booted: set[str] = set()
         self.examining: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        #: How many GPUs each listed when it was last asked.
+        self.gpus: dict[str, int] = {}
         #: How many failed connections between nodes each has been an end of.
         self.peer_failures: Counter[str] = Counter()
         #: Part of each create token. A process that takes over from a killed one repeats its tokens.

@@ -22,7 +22,8 @@ async def start(session: Session, node: Node, nodes: list[Node], code: str) -> s
     telling = {name: value for name, value in env.items() if name in job.env or name in job.setup}
     recipe = hashlib.sha256(ascii((job.setup, sorted({**telling, **secrets}.items()))).encode()).hexdigest()
     key = inputs.key_for(session, job.setup, code)
-    await session.fleet.ask(node, "setup", key=key, recipe=recipe, script=job.setup, env=env, secrets=secrets)
+    what = {"script": job.setup, "env": env, "secrets": secrets, "inputs": list(session.run.inputs)}
+    await session.fleet.ask(node, "setup", key=key, recipe=recipe, **what)
     return key
 
 
@@ -41,7 +42,7 @@ async def complete(session: Session, node: Node, nodes: list[Node], code: str) -
     if setup["result"].get("skipped"):
         if node.rank == 0:
             session.log.info("Setup has already run on the same code")
-    elif fault := health.gpu_fault(node, await session.fleet.ask(node, "inspect")):
+    elif fault := health.gpu_fault(node, await health.inspect(session, node)):
         if node.holds_results:
             raise NodeLostError(node.id, fault)
         await _fail(session, nodes, f"after setup, {fault}. Did setup upgrade or remove the driver?")

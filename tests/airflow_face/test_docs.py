@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fastgpu_airflow import Cluster, Job
+from fastgpu_airflow import Cluster, Input, Job
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -35,7 +35,8 @@ def test_the_dags_that_users_are_shown_are_valid():
 
 
 @pytest.mark.parametrize(
-    ("page", "spec"), [("operators.md", Cluster), ("operators.md", Job), ("connection.md", AlibabaAccount)]
+    ("page", "spec"),
+    [("operators.md", Cluster), ("operators.md", Job), ("data.md", Input), ("connection.md", AlibabaAccount)],
 )
 def test_every_field_is_documented(page, spec):
     first_cells = "".join(re.findall(r"^\|[^|]*", (DOCS / page).read_text(), re.MULTILINE))

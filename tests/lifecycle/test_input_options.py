@@ -1,5 +1,3 @@
-import io
-import tarfile
 
 import pytest
 from hypothesis import given
@@ -10,7 +8,7 @@ from fastgpu_airflow.lifecycle.batches import sharded
 from fastgpu_airflow.specs.errors import ConfigError
 from fastgpu_airflow.specs.input import Input
 from fastgpu_airflow.stores.gitignore import matcher
-from tests.transfers import open_harness, result
+from tests.transfers import open_harness, result, tar
 
 LIST = """cd $FASTGPU_INPUT_DIR/data
 echo $(find -type f | cut -c3- | sort) > $FASTGPU_OUTPUT_DIR/$FASTGPU_NODE_RANK"""
@@ -18,16 +16,6 @@ echo $(find -type f | cut -c3- | sort) > $FASTGPU_OUTPUT_DIR/$FASTGPU_NODE_RANK"
 
 def listed(harness):
     return [text.decode().split() for _, text in sorted(result(harness).items())]
-
-
-def tar(files):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, content in files.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(content)
-            archive.addfile(info, io.BytesIO(content))
-    return buffer.getvalue()
 
 
 @given(st.lists(st.integers(0, 10**9), max_size=60), st.integers(1, 9))
