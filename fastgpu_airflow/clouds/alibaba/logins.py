@@ -1,17 +1,19 @@
 """Logging in to a run's instances: where they are reached, and the secret that the keys come from."""
 
 import secrets
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastgpu_airflow.accounts import Access
 from fastgpu_airflow.accounts.alibaba import AlibabaAccount
 from fastgpu_airflow.clouds.alibaba import instances
 from fastgpu_airflow.clouds.alibaba.api import rows
 from fastgpu_airflow.clouds.base import Node, Process
-from fastgpu_airflow.clouds.keys import ClusterKeys, derive_secret
 from fastgpu_airflow.specs.errors import ConfigError, UnreachableError
 from fastgpu_airflow.specs.run import Run
 from fastgpu_airflow.specs.timing import Timing
+
+if TYPE_CHECKING:  # It brings asyncssh, which a step that logs in nowhere need not load.
+    from fastgpu_airflow.clouds.keys import ClusterKeys
 
 
 class Logins:
@@ -20,7 +22,9 @@ class Logins:
         self._shelf = run.cluster.name and instances.shelf_label(run.cluster.name)
         self._keys: ClusterKeys | None = None
 
-    async def keys(self, keep: bool = False) -> ClusterKeys:
+    async def keys(self, keep: bool = False) -> "ClusterKeys":
+        from fastgpu_airflow.clouds.keys import ClusterKeys
+
         if self._keys is None or keep:
             secret = await self._access.cluster_secret(self._run.name)
             self._keys = ClusterKeys(secret or await self._make_secret(keep), self._run.name)
@@ -58,6 +62,8 @@ class Logins:
 
         Runs on a kept cluster share one. Each has its own copy, which no other run can change.
         """
+        from fastgpu_airflow.clouds.keys import derive_secret
+
         name, lasting = self._run.name, self._account.lasting_secret
         shared = self._shelf and await self._access.cluster_secret(self._shelf)
         secret = shared or (derive_secret(lasting, self._shelf or name) if lasting else secrets.token_hex(32))
