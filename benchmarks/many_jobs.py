@@ -60,6 +60,12 @@ def _watch(jobs: list[Run], helper: Executor, home: Path, environment: dict[str,
     pulse = home / "pulse"
     triggers = {"pulse": ("benchmarks.many_jobs_triggerer.Pulse", {"file": str(pulse)})}
     helper.submit(_in_airflow, "defer", triggers).result()
+
+    def count_watched() -> int:
+        if helper.submit(_in_airflow, "count_deferred").result() != len(triggers):
+            raise RuntimeError("a trigger gave up its job")
+        return sum("still training" in log.read_text() for log in (home / "logs").rglob("*.trigger.*.log"))
+
     with _triggerer(home, environment, core) as supervisor:
         _until(lambda: pulse.exists() and pulse.read_text())
         processes = supervisor, int(pulse.read_text().split()[0])
@@ -68,13 +74,12 @@ def _watch(jobs: list[Run], helper: Executor, home: Path, environment: dict[str,
             arguments = {"step": "watch", "handle": job.handle(), "deadline": None, "attempt": 1}
             triggers[job.name] = "fastgpu_airflow.triggers.step.StepTrigger", arguments
         helper.submit(_in_airflow, "defer", triggers).result()
-        _until(lambda: sum("still training" in log.read_text() for log in _trigger_logs(home)) == len(jobs))
+        _until(lambda: count_watched() == len(jobs))
         taken_up = time.monotonic() - started
         time.sleep(Timing().tend + 5)  # Every job's lease and grant are looked at in that time.
         each = (_megabytes(processes, "VmHWM") - before) / len(jobs)
         load = Load(each, 1000 * float(pulse.read_text().split()[-1]), taken_up)
-        if helper.submit(_in_airflow, "count_deferred").result() != len(triggers):
-            raise RuntimeError("a trigger gave up its job")
+        count_watched()
     helper.submit(_in_airflow, "defer", {}).result()
     pulse.unlink()
     shutil.rmtree(home / "logs")
@@ -138,10 +143,6 @@ def _on_cores(cores: list[int]) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, previous)
-
-
-def _trigger_logs(home: Path) -> Iterator[Path]:
-    return (home / "logs").rglob("*.trigger.*.log")
 
 
 def _megabytes(processes: tuple[int, int], field: str) -> float:
