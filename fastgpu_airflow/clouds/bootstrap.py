@@ -1,20 +1,29 @@
-"""Getting the agent onto a node: one command, and a zip file on its standard input."""
+"""Getting the agent onto a node: one command, and its source on that command's standard input."""
 
-import io
-import zipfile
+import json
+import zlib
 from functools import cache
 from pathlib import Path
 
 from fastgpu_airflow import agent
 
-# The zip lives in memory, so starting needs no disk space and leaves no file.
+# The source stays in memory, so starting needs no disk space and leaves no file. Python's importer for zip
+# files would compile each module twice.
 _LOADER = """\
-import os, sys
+import importlib.machinery, json, os, sys, zlib
 sys.version_info >= (3, 8) or sys.exit("fastgpu needs python3 to be 3.8 or later")
-size, archive = int(sys.argv[1]), os.memfd_create("fastgpu-agent")
-while size:
-    size -= os.write(archive, os.read(0, size) or sys.exit("the agent did not arrive"))
-sys.path.insert(0, "/proc/self/fd/%d" % archive)
+data, size = b"", int(sys.argv[1])
+while len(data) < size:
+    data += os.read(0, size - len(data)) or sys.exit("the agent did not arrive")
+class Importer:
+    get_source = json.loads(zlib.decompress(data)).get
+    def find_spec(self, name, *_):
+        if self.get_source(name):
+            return importlib.machinery.ModuleSpec(name, self, is_package="." not in name)
+    def create_module(self, spec): pass
+    def exec_module(self, module):
+        exec(compile(self.get_source(module.__name__), module.__name__, "exec"), vars(module))
+sys.meta_path.insert(0, Importer())
 from fastgpu_agent.main import main
 main(*sys.argv[2:])
 """
@@ -22,11 +31,11 @@ main(*sys.argv[2:])
 
 @cache
 def archive() -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as zipped:
-        for module in sorted(Path(agent.__file__).parent.glob("*.py")):
-            zipped.writestr(f"fastgpu_agent/{module.name}", module.read_bytes())
-    return buffer.getvalue()
+    sources = {
+        f"fastgpu_agent.{module.stem}".removesuffix(".__init__"): module.read_text(encoding="utf-8")
+        for module in sorted(Path(agent.__file__).parent.glob("*.py"))
+    }
+    return zlib.compress(json.dumps(sources).encode(), level=1)
 
 
 def command(action: str, folder: str, rank: int, python: str = "python3") -> list[str]:

@@ -1,8 +1,11 @@
 """Running programs over an SSH connection."""
 
+import asyncio
 import shlex
+import socket
+import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import asyncssh
 
@@ -11,6 +14,8 @@ from fastgpu_airflow.specs.errors import UnreachableError
 
 # asyncssh logs each command and channel at INFO, which would fill the task log.
 asyncssh.set_log_level("WARNING")
+# By then the first request has gone out, which would put TCP back to delaying its acknowledgements.
+_LOGIN_SECONDS = 0.005
 
 
 @contextmanager
@@ -30,7 +35,15 @@ def reaching(what: object) -> Iterator[None]:
 def keep_alive(connection: asyncssh.SSHClientConnection) -> asyncssh.SSHClientConnection:
     """A machine that vanishes sends no goodbye."""
     connection.set_keepalive(interval=5, count_max=4)
+    asyncio.get_running_loop().call_later(_LOGIN_SECONDS, _acknowledge, connection)
     return connection
+
+
+def _acknowledge(connection: asyncssh.SSHClientConnection) -> None:
+    """After a login sshd sends a notice, and holds its first answer back until TCP has acknowledged that."""
+    if sys.platform == "linux" and (tcp := connection.get_extra_info("socket")):
+        with suppress(OSError):
+            tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 async def start(
