@@ -1,5 +1,6 @@
 """Reading the YAML file that describes a run."""
 
+import re
 import time
 import unicodedata
 from pathlib import Path
@@ -88,6 +89,8 @@ def _plainly(problem: str, data: bytes) -> str:
     """Names what an editor hides, or pasting from a web page brings along."""
     if "'\\t'" in problem:
         return "indent with spaces, not tabs"
+    if re.search("alphabetic or numeric|undefined alias", problem):
+        return "quote a value that starts with * or &"
     if "'`'" in problem:
         return "remove the Markdown backticks, or quote the value"
     if "\N{NO-BREAK SPACE}".encode() in data:

@@ -5,19 +5,20 @@ log and reports no failure of that work if it can help it: the step whose work i
 """
 
 import asyncio
-from contextlib import suppress
 
 from fastgpu_airflow.agent import layout
 from fastgpu_airflow.agent.logs import readable
 from fastgpu_airflow.clouds.base import Node
-from fastgpu_airflow.lifecycle import limits, stage
+from fastgpu_airflow.lifecycle import health, stage
 from fastgpu_airflow.lifecycle.follow import statuses
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.specs.errors import FastGPUError, NodeLostError
 from fastgpu_airflow.specs.outcome import Outcome
-from fastgpu_airflow.waiting import together
+from fastgpu_airflow.waiting import in_background, together
 
 _HAND_OVER_SECONDS = 2
+#: For any one piece of another step's work, so that its time limit and not this one's applies to the rest.
+LONGEST_SECONDS = 10
 _RECAP_LINES = 1000
 _RECAP_BYTES = 16 << 20
 
@@ -25,14 +26,16 @@ _RECAP_BYTES = 16 << 20
 async def start_staging(session: Session, nodes: list[Node]) -> bool:
     """Get the nodes so far that they carry on alone. True if they have finished a moment later."""
     try:
-        labels = await limits.within_budget(session, stage.begin(session, nodes, nodes))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_HAND_OVER_SECONDS):
-                return await stage.ends_well(session, nodes, labels)
+        async with in_background([stage.begin(session, nodes, nodes)]) as [beginning]:
+            await together(health.booted(session, node) for node in nodes)
+            labels = await asyncio.wait_for(beginning, LONGEST_SECONDS)
+        return await asyncio.wait_for(stage.ends_well(session, nodes, labels), _HAND_OVER_SECONDS)
     except NodeLostError:
         raise
     except FastGPUError as error:
         session.log.info("Staging is left to the next step: %s", error)
+    except TimeoutError:
+        pass
     return False
 
 

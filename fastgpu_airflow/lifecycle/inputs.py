@@ -58,9 +58,11 @@ class Area(NamedTuple):
 
     def selected(self) -> Iterator[Json]:
         included, excluded = matcher(self.input.include or ["*"]), matcher(self.input.exclude)
-        if self.input.include or self.input.exclude:
-            return self.source.items(lambda path: included(path) and not excluded(path))
-        return self.source.items()
+        is_choosy = self.input.include or self.input.exclude
+        for item in self.source.items(lambda path: not is_choosy or (included(path) and not excluded(path))):
+            if item.get("unversioned"):  # Nothing tells whether a kept node's copy is still good.
+                item["version"] += self.key
+            yield item
 
     def items(self) -> Iterator[Json]:
         """The selected ones. Raises ConfigError, sooner or later, if they are not what a job can use."""

@@ -18,8 +18,9 @@ async def start(session: Session, node: Node, nodes: list[Node], code: str) -> s
     await health.booted(session, node)
     env = launchers.environment(job, node, await health.addressed(session, nodes))
     secrets = await inputs.secrets(session)
-    # Addresses and ranks differ from cluster to cluster, and count only where setup names them.
-    telling = {name: value for name, value in env.items() if name in job.env or name in job.setup}
+    # An image serves every rank at any address, so there these count only if setup names them.
+    varying = ("FASTGPU_NODE_RANK", "FASTGPU_NODE_IPS", "MASTER_ADDR") if session.run.cluster.bake else ()
+    telling = {name: value for name, value in env.items() if name not in varying or name in job.setup}
     recipe = hashlib.sha256(ascii((job.setup, sorted({**telling, **secrets}.items()))).encode()).hexdigest()
     key = inputs.key_for(session, job.setup, code)
     what = {"script": job.setup, "env": env, "secrets": secrets, "inputs": list(session.run.inputs)}

@@ -36,14 +36,16 @@ async def begin(session: Session, nodes: list[Node], served: list[Node]) -> dict
 
 
 async def ends_well(session: Session, nodes: list[Node], labels: dict[str, str]) -> bool:
-    """Wait for what `begin` began, and leave its logs and failures to a later `stage_on`."""
+    """Wait for what `begin` began, and leave the logs and failure of setup to a later `stage_on`."""
     return all(await together(_finishes(session, node, labels) for node in nodes))
 
 
 async def _finishes(session: Session, node: Node, labels: dict[str, str]) -> bool:
+    for area, label in labels.items():
+        if (await session.fleet.ask(node, "finish", area=area))["label"] != label:
+            return False
     async for status, _ in statuses(session, node, logs=False):
-        result = status["setup"]["result"] if status["setup"] else {"code": 0}
-        if result and (result["code"] or labels.items() <= status["staged"].items()):
+        if result := status["setup"]["result"] if status["setup"] else {"code": 0}:
             break
     return not result["code"]
 

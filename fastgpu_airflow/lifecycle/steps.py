@@ -44,8 +44,8 @@ async def provision(session: Session, ahead: Sequence[str] = ()) -> None:
     with suppress(RunOverError):
         await provisioning.provision(session, start_staging if "stage" in ahead else None)
     if is_staged and "launch" in ahead:
-        with suppress(FastGPUError):  # The step whose work it is will meet the same, and report it.
-            await launch(session, ahead)
+        with suppress(FastGPUError, TimeoutError):  # The step whose work it is will meet the same.
+            await asyncio.wait_for(launch(session, ahead), running_ahead.LONGEST_SECONDS)
 
 
 async def stage(session: Session, ahead: Sequence[str] = ()) -> None:
@@ -67,9 +67,9 @@ async def launch(session: Session, ahead: Sequence[str] = ()) -> int | None:
         await session.note_parking()
     with suppress(RunOverError):
         number = await launching.launch(session)
-        with suppress(FastGPUError):
+        with suppress(FastGPUError, TimeoutError):
             if "watch" in ahead and await running_ahead.job_ends_at_once(session):
-                await watch(session)
+                await asyncio.wait_for(watch(session), running_ahead.LONGEST_SECONDS)
         return number
     await _raise_unless_succeeded(session, unless_it_ran="watch" in ahead)
     return None

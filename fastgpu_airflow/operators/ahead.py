@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
 _NEXT = {"provision": "stage", "stage": "launch", "launch": "watch"}
+_PLACEMENT = ("pool", "pool_slots", "queue", "executor", "executor_config")
 _ENDED = ["success", "failed", "skipped", "upstream_failed"]
 
 
@@ -36,6 +37,13 @@ def steps_ahead(task: RunOperator, run: Run, context: "Context") -> list[str]:
 
 def _only_waits_for(following: RunOperator, task: RunOperator) -> bool:
     others = following.upstream_task_ids - task.upstream_task_ids - {task.task_id}
-    is_gated = following.depends_on_past or following._pre_execute_hook or following.pool != task.pool
+    is_limited = following.max_active_tis_per_dag or following.max_active_tis_per_dagrun
+    runs_elsewhere = any(getattr(following, name) != getattr(task, name) for name in _PLACEMENT)
+    is_adapted = "pre_execute" in vars(following) or not type(following).__module__.startswith(
+        "fastgpu_airflow."
+    )
+    is_gated = (
+        following.depends_on_past or following._pre_execute_hook or is_limited or runs_elsewhere or is_adapted
+    )
     changes_run = following.cluster or following.inputs or following.job or following.output_location
     return not (others or is_gated or changes_run)

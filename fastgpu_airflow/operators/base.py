@@ -159,6 +159,10 @@ class RunOperator(BaseOperator):
         return super().render_template(content, context, jinja_env, seen_oids)
 
     @property
+    def is_resuming(self) -> bool:
+        return self._patience_on_resuming is not None
+
+    @property
     def inherited(self) -> Mapping[str, Any]:
         """The handle that an earlier step left, or nothing."""
         return self.run if is_handle(self.run) else {}  # type: ignore[return-value]

@@ -47,7 +47,7 @@ class TrainingCompletionSensor(RunOperator, BaseSensorOperator):
 
     def perform(self, run: Run, context: "Context") -> None:
         try:
-            if run.eager and self._patience_on_resuming is None:
+            if run.eager and not self.is_resuming:
                 self.hook.recap(run)
             while attempt := self._launch(run, context):
                 self._watching = run, attempt

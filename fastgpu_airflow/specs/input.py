@@ -6,24 +6,33 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from fastgpu_airflow.specs.base import Spec, Words
+from fastgpu_airflow.specs.base import Spec
 from fastgpu_airflow.specs.job import Location
 
-
-def _plain_patterns(value: object) -> object:
-    """Each of these would match nothing, and an exclusion would then fail in silence."""
-    for text in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(text, str):
-            if re.search(r"\{[^}]*,[^}]*\}", text):
-                raise ValueError(f"{text!r}: braces are not expanded; list each pattern")
-            if re.search(r"\\[\w*]", text):
-                raise ValueError(f"{text!r}: separate folders with '/'")
-            if re.search(r"^!|://|(^|/)\.\./", text) or not text.strip("/. "):
-                raise ValueError(f"{text!r}: write a pattern below the input, such as *.jpg or train/")
-    return value
+# Each of these would match nothing, and an exclusion would then fail in silence.
+_SLIPS = {
+    r"\{[^}]*,[^}]*\}": "braces are not expanded; list each pattern",
+    r"\\[\w*]": "separate folders with '/'",
+    r"\s\*|/\s|\.\w+\s+\S+\.\w+$": "separate patterns with commas, or write ? for a space in a name",
+    r"^!|://|(^|/)\.\./|^[/.]*$": "write a pattern below the input, such as *.jpg or train/",
+}
 
 
-_Patterns = Annotated[Words, BeforeValidator(_plain_patterns)]
+def _patterns(value: object) -> object:
+    """Commas separate patterns, except in brackets. Spaces do not, since names have them."""
+    texts = [value] if isinstance(value, str) else value
+    if not (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)):
+        return value
+    found = (re.findall(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,\n])+", text) for text in texts)
+    patterns = [pattern.strip() for pieces in found for pattern in pieces if pattern.strip()]
+    for pattern in patterns:
+        for slip, advice in _SLIPS.items():
+            if re.search(slip, pattern):
+                raise ValueError(f"{pattern!r}: {advice}")
+    return patterns
+
+
+_Patterns = Annotated[list[str], BeforeValidator(_patterns)]
 
 
 class Input(Spec):

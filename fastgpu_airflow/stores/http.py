@@ -1,5 +1,6 @@
 """One file at an HTTPS address."""
 
+import hashlib
 import re
 import socket
 from collections.abc import Callable, Iterator
@@ -37,7 +38,7 @@ class UrlSource:
             raise kind(f"{self._shown} cannot be fetched: {error}") from None
         total = headers.get("Content-Range", "").rpartition("/")[2]
         length = total if "Content-Range" in headers else headers.get("Content-Length", "")
-        source = {
+        source: Json = {
             "url": self._url,
             "size": int(length) if length.isdecimal() else None,
             "unranged": not total.isdecimal(),
@@ -45,15 +46,25 @@ class UrlSource:
         }
         name = unquote(urlsplit(self._url).path).rpartition("/")[2]
         name = name if is_safe(name) else "download"
-        version = f"{headers.get('ETag')} {headers.get('Last-Modified')} {length} {self._fragment}"
+        facts = f"{headers.get('ETag')} {headers.get('Last-Modified')} {length} {self._fragment}"
+        # With a strong ETag the query is left out, since it may be a signature that changes every time.
+        origin = self._shown if "If-Match" in source["headers"] else self._url
+        item = {
+            "path": name,
+            "version": digest[1] or hashlib.sha256(f"{origin} {facts}".encode()).hexdigest(),
+            "facts": facts,
+            "sha256": digest[1],
+            "sources": [source],
+            "unversioned": not (digest[1] or source["headers"]),
+        }
         if wanted(name):
-            yield {"path": name, "version": version, "sha256": digest[1], "sources": [source]}
+            yield item
 
     def sign(self, item: Json) -> Json:
         return item
 
     def fingerprint(self, item: Json) -> str:
-        return str(item["sha256"] or item["version"])
+        return str(item["sha256"] or item["facts"])
 
     def _first_byte(self) -> Headers:
         headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity", "User-Agent": "fastgpu"}

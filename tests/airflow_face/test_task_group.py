@@ -204,3 +204,23 @@ def test_an_input_with_options_takes_templates(context, hook):
     inputs = prepared(train, context, ds="today", big=True)["inputs"]
 
     assert inputs == {"a": {"location": "oss://b/today/", "shard": True}, "b": "oss://b/b/"}
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        {"max_active_tis_per_dag": 1},
+        {"pre_execute": print},
+        {"pool": "gpus"},
+        {"queue": "q"},
+        {"depends_on_past": True},
+    ],
+    ids=lambda gate: min(gate),
+)
+def test_no_job_starts_past_a_gate_on_its_task(context, hook, gate):
+    with DAG("d"):
+        train = group()
+    for name, value in gate.items():
+        setattr(train.launch, name, value)
+
+    assert steps_begun_early(train.provision, train, context, hook) == ["stage"]

@@ -1,4 +1,3 @@
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,10 +58,37 @@ def test_patterns_are_those_of_gitignore(pattern, matches, others):
     assert list(filter(matcher(["unrelated", pattern]), matches + others)) == matches
 
 
-@pytest.mark.parametrize("pattern", ["*.{jpg,png}", "train\\*.jpg", "!keep", "oss://b/x", "../x", "./"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "*.{jpg,png}",
+        "train\\*.jpg",
+        "!keep",
+        "oss://b/x",
+        "../x",
+        "./",
+        "*.txt, !keep.txt",
+        "*.jpg *.png",
+        "a/ b/",
+        "a.csv b.csv",
+    ],
+)
 def test_a_pattern_that_could_match_nothing_is_refused(pattern):
     with pytest.raises(ConfigError, match=r"Input\.exclude: "):
         Input(location="data", exclude=pattern)
+
+
+@pytest.mark.parametrize(
+    ("written", "patterns"),
+    [
+        ("test set/", ["test set/"]),
+        ("img[1,2].jpg, *.png,", ["img[1,2].jpg", "*.png"]),
+        (["*.tmp,*.log", "a"], ["*.tmp", "*.log", "a"]),
+        ("a\nb\n", ["a", "b"]),
+    ],
+)
+def test_commas_separate_patterns_and_spaces_do_not(written, patterns):
+    assert Input(location="data", exclude=written).exclude == patterns
 
 
 async def test_chosen_archives_are_unpacked_where_they_lie_and_what_is_left_out_is_never_read(request):

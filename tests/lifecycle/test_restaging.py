@@ -1,6 +1,5 @@
 """What a kept node's next run fetches, unpacks and sets up again."""
 
-
 import pytest
 
 from tests.clouds.support import kept_run

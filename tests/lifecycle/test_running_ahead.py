@@ -18,6 +18,7 @@ BOTH = ["stage", "launch"]
 @pytest.fixture
 def patient(monkeypatch):
     monkeypatch.setattr(running_ahead, "_HAND_OVER_SECONDS", 90)
+    monkeypatch.setattr(running_ahead, "LONGEST_SECONDS", 90)
 
 
 @pytest.mark.parametrize(("ahead", "attempts"), [(BOTH, 1), (["stage"], 0)])
@@ -35,6 +36,7 @@ async def test_provisioning_starts_a_job_that_is_ready_at_once_only_if_it_may(
 
 async def test_nodes_carry_on_with_data_and_setup_between_the_steps(request, monkeypatch):
     monkeypatch.setattr(running_ahead, "_HAND_OVER_SECONDS", 0)
+    monkeypatch.setattr(running_ahead, "LONGEST_SECONDS", 90)
     harness, gate = open_harness(request, "oss"), threading.Event()
     harness.emulator.bucket().put("data/x", b"hello")
     held = harness.emulator.oss.faults.hold(
@@ -78,3 +80,17 @@ async def test_a_job_that_ends_at_once_frees_its_nodes_and_is_still_reported_by_
     assert "[node1] hello" in local.lines
     with pytest.raises(TrainingFailedError, match="exited with code 3") if code else nullcontext():
         await local.step("launch", run)
+
+
+async def test_provisioning_does_not_stay_for_code_that_is_slow_to_come(request, monkeypatch):
+    monkeypatch.setattr(running_ahead, "LONGEST_SECONDS", 0.2)
+    harness = open_harness(request, "oss")
+    harness.set_timing(retry=600)
+    harness.emulator.bucket().put("code/x", b"hello")
+    run = harness.describe("cp x $FASTGPU_OUTPUT_DIR", code="oss://demo/code/")
+
+    with harness.emulator.oss.faults.fail(operation="GetObject", prefix="code/", times=None):
+        await harness.step("provision", run, BOTH)
+
+    await harness.whole(run)
+    assert result(harness) == {"x": b"hello"}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fastgpu_airflow.agent.pieces import PIECE_BYTES
-from fastgpu_airflow.lifecycle import batches
+from fastgpu_airflow.lifecycle import ahead, batches
 from fastgpu_airflow.lifecycle.fleet import Fleet
 from tests.harness import eventually
 from tests.transfers import open_harness, read
@@ -73,7 +73,9 @@ async def test_a_piece_that_the_store_damaged_spreads_to_no_node(harness):
     assert (copies(3), fault.hits) == ([files] * 3, 1)
 
 
-async def test_when_a_peer_dies_its_share_comes_from_the_store(harness):
+async def test_when_a_peer_dies_its_share_comes_from_the_store(harness, monkeypatch):
+    monkeypatch.setattr(ahead, "LONGEST_SECONDS", 90)
+    monkeypatch.setattr(ahead, "_HAND_OVER_SECONDS", 0)
     files, gate = seed(harness), threading.Event()
     held = harness.emulator.oss.faults.hold(
         lambda: gate.wait(90), operation="GetObject", prefix="data/large", times=3

@@ -23,7 +23,7 @@ class Site(ThreadingHTTPServer):
         self.socket = context.wrap_socket(self.socket, server_side=True)
         self.url = f"https://127.0.0.1:{self.server_port}"
         self.data, self.redirects, self.status = b"hello", {}, 200
-        self.ranges = self.length = True
+        self.ranges = self.length = self.has_date = True
         self.requests = []
 
 
@@ -31,7 +31,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         site = self.server
         site.requests.append((self.path, self.headers))
-        status, body, headers = site.status, site.data, {"Last-Modified": "Mon, 05 Jan 2026 10:00:00 GMT"}
+        status, body = site.status, site.data
+        headers = {"Last-Modified": "Mon, 05 Jan 2026 10:00:00 GMT"} if site.has_date else {}
         wanted = site.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if self.path in site.redirects:
             status, body, headers = 302, b"", {"Location": site.redirects[self.path]}

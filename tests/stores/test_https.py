@@ -9,6 +9,7 @@ from fastgpu_airflow.agent.wire import AgentError
 from fastgpu_airflow.specs.errors import ConfigError, TransientError
 from fastgpu_airflow.specs.timing import Timing
 from fastgpu_airflow.stores.http import UrlSource
+from tests.clouds.support import kept_run
 from tests.transfers import fill, read, result
 
 
@@ -117,3 +118,15 @@ async def test_a_signed_url_reaches_the_server_and_is_never_shown_or_stored(site
     assert result(local) == {"x": site.data}
     assert {path for path, _ in site.requests} == {"/x?signature=s3cret%2B"}
     assert "s3cret" not in str([local.text, on_disk, local.stored()])
+
+
+@pytest.mark.parametrize("has_date", [True, False])
+async def test_a_kept_node_never_takes_one_url_s_file_for_another_s(site, local, has_date):
+    """The size and the date are the same. Without a date, so is the URL."""
+    site.has_date = has_date
+    for day in "12":
+        site.data, url = day.encode(), f"{site.url}/export.csv?day={day * has_date}"
+        copy = "cp $FASTGPU_INPUT_DIR/data/* $FASTGPU_OUTPUT_DIR"
+        await local.whole(kept_run(local, f"day-{day}", copy, nodes=1, inputs={"data": url}))
+
+    assert local.stored()["export.csv"] == b"2"
