@@ -50,6 +50,15 @@ async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         return await asyncio.gather(*tasks)
 
 
+async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
+    """A cancellation waits until the work is done."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await asyncio.gather(task, return_exceptions=True)
+
+
 @asynccontextmanager
 async def in_background(coroutines: Iterable[Coroutine[Any, Any, T]]) -> AsyncIterator[list[asyncio.Task[T]]]:
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]

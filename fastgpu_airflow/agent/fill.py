@@ -120,6 +120,8 @@ class Fill:
             hands = self._deal(unpack(batch), dealer)
             if last:
                 self._folder.prune()
+            else:
+                self._folder.make_space(partial(self._bytes_to_come, hands))
             with self._changed:
                 for seed, hand in hands.items():
                     # Peers are served in order, so a large piece would hold up the small ones behind it.
@@ -137,8 +139,14 @@ class Fill:
                 # All pieces are dealt, missing or not, so that all nodes deal alike.
                 seeds = [dealer.deal(_REQUEST_BYTES + (piece.length or 0)) for piece in pieces]
                 for piece in self._folder.missing(item, pieces):
-                    hands.setdefault(seeds[piece.number], []).append(piece)
+                    seed = self._rank if piece.length == 0 else seeds[piece.number]
+                    hands.setdefault(seed, []).append(piece)
         return hands
+
+    def _bytes_to_come(self, hands: dict[int, list[Piece]]) -> int:
+        with self._changed:
+            under_way = [piece for piece, _ in self._pending.values()]
+        return sum(piece.length or 0 for pieces in (under_way, *hands.values()) for piece in pieces)
 
     def _assign(self, pieces: list[Piece], seed: int) -> None:
         self._pending.update((piece.name, (piece, seed)) for piece in pieces)

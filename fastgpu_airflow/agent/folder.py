@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -51,7 +52,9 @@ class Folder:
             return []
         if self._receipts.files.get(key):
             with suppress(OSError):
-                if self._is_intact(key, item["version"], os.lstat(self._prefix + path)):
+                status = os.lstat(self._prefix + path)
+                has_its_mode = bool(status.st_mode & 0o100) == bool(item.get("executable"))
+                if has_its_mode and self._is_intact(key, item["version"], status):
                     return []
         self._announce_change()
         if len(pieces) == 1:
@@ -68,6 +71,11 @@ class Folder:
         """Count a file as this item, although it did not come this way."""
         stamp = self._stamp(item["version"], (self.root / item["path"]).lstat())
         self._receipts.note_file(digest(item["path"]), stamp)
+
+    def make_space(self, needed: Callable[[], int]) -> None:
+        """On a tight disk, an earlier listing's files go now. Any that this one has too are fetched again."""
+        if self._exact and self._unlisted and shutil.disk_usage(self.root).free < 1.1 * needed():
+            self.prune()
 
     def prune(self) -> None:
         """At the end of the listing, remove what does not belong to it."""

@@ -32,6 +32,9 @@ class Stream:
 @contextmanager
 def open_range(source: Json, offset: int, length: int | None, relay: Relay) -> Iterator[Stream]:
     """`length` is None when a server does not tell the size."""
+    if length == 0:
+        yield Stream(iter(()))
+        return
     if "url" not in source:
         assert length is not None
         reader = _relayed(source, offset, length, relay) if source.get("relay") else None

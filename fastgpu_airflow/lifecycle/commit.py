@@ -48,7 +48,7 @@ def _warn_if_empty(session: Session, manifest: Json) -> None:
     if is_empty and manifest["outcome"] == Outcome.SUCCEEDED:
         session.log.warning(
             "The job succeeded, but wrote nothing to $FASTGPU_OUTPUT_DIR or $FASTGPU_CHECKPOINT_DIR. "
-            "Files that it wrote elsewhere are deleted with the nodes"
+            "Files that it wrote elsewhere are not saved"
         )
 
 

@@ -13,7 +13,7 @@ from fastgpu_airflow.lifecycle.inputs import Area
 from fastgpu_airflow.lifecycle.pins import Listing, Pin
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.specs.errors import TransientError
-from fastgpu_airflow.waiting import together
+from fastgpu_airflow.waiting import together, uninterrupted
 
 _PROGRESS_SECONDS = 10
 # Code holds up setup, so a node does not wait for its peers to boot in order to save this much.
@@ -99,7 +99,8 @@ class Delivery:
         if not digest:
             self._label.set_result(area.key + listing.digest)
             if pin:
-                await _uninterrupted(asyncio.to_thread(pin.keep, listing))
+                # A thread cannot be cancelled, and must not write on after the run has been wound up.
+                await uninterrupted(asyncio.to_thread(pin.keep, listing))
                 self.is_pinned.set()
 
     async def _listed_label(self) -> str:
@@ -149,12 +150,3 @@ class Delivery:
             if reports := await together(ask(node, "progress", area=area.folder) for node in busy):
                 fetched = min(report["bytes_fetched"] for report in reports)
                 self._session.log.info("%s: %.1f MB so far", area.field, fetched / 1e6)
-
-
-async def _uninterrupted(writing: Awaitable[None]) -> None:
-    """A thread cannot be cancelled, and must not write on after the run has been wound up."""
-    task = asyncio.ensure_future(writing)
-    try:
-        await asyncio.shield(task)
-    finally:
-        await asyncio.gather(task, return_exceptions=True)

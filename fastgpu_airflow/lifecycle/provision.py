@@ -138,7 +138,7 @@ async def _weed(session: Session, unfit: set[str]) -> list[Node]:
     nodes = await session.awake_nodes()
     fit = [n for n in nodes if n.id not in unfit and not n.reclaiming and n.rank < session.run.cluster.size]
     leader = min(fit, key=lambda node: (not node.holds_results, node.rank), default=None)
-    by_rank = {node.rank: node for node in reversed(fit) if leader and _alike(node.offer, leader.offer)}
+    by_rank = {node.rank: node for node in reversed(fit) if leader and node.offer.place == leader.offer.place}
     kept = [by_rank[rank] for rank in sorted(by_rank)]
     # Deleting takes a while, so a doomed node whose successor is here goes only once the job has restarted.
     if surplus := [
@@ -160,7 +160,7 @@ async def _create(session: Session, kept: list[Node], token: str) -> None:
         missing = sorted(set(range(session.run.cluster.size)) - {node.rank for node in kept})
         try:
             return await _first_in_stock(
-                session, [o for o in offers if _alike(o, kept[0].offer)], missing, token
+                session, [o for o in offers if o.place == kept[0].offer.place], missing, token
             )
         except (NoCapacityError, QuotaError):
             # Whatever these nodes made is in the store: a restart waits for that.
@@ -171,7 +171,7 @@ async def _create(session: Session, kept: list[Node], token: str) -> None:
 
 async def create_beside(session: Session, model: Offer, ranks: list[int], token: str) -> None:
     """Of the same type and in the same zone."""
-    offers = [offer for offer in await session.cloud.offers() if _alike(offer, model)]
+    offers = [offer for offer in await session.cloud.offers() if offer.place == model.place]
     await _first_in_stock(session, offers, ranks, token)
 
 
@@ -220,10 +220,6 @@ async def _delete_unused(session: Session) -> None:
     """All or none: a cluster that cannot be completed is not left to be billed."""
     if unused := [node for node in await session.fleet.nodes() if not node.holds_results]:
         await session.delete(unused)
-
-
-def _alike(one: Offer, other: Offer) -> bool:
-    return (one.instance_type, one.zone) == (other.instance_type, other.zone)
 
 
 def _describe(offer: Offer) -> str:

@@ -6,7 +6,7 @@ from fastgpu_airflow.lifecycle.journal import Attempt, Journal
 from fastgpu_airflow.lifecycle.provision import RunOverError, create_beside
 from fastgpu_airflow.lifecycle.session import Session
 from fastgpu_airflow.specs.errors import FastGPUError
-from fastgpu_airflow.waiting import together
+from fastgpu_airflow.waiting import together, uninterrupted
 
 
 async def prepare(session: Session, journal: Journal, attempt: Attempt, doomed: set[str]) -> None:
@@ -44,9 +44,9 @@ async def _successors(session: Session, attempt: Attempt, doomed: set[str]) -> l
     if missing := [rank for rank in ranks if rank not in by_rank]:
         model = next((node for node in session.fleet.known.values() if node.id in attempt.nodes), None)
         if model:
-            await create_beside(
-                session, model.offer, missing, ascii((session.run.generation, sorted(doomed)))
-            )
+            token = ascii((session.run.generation, sorted(doomed)))
+            # Or the restart would have to wait and see whether the call had taken effect.
+            await uninterrupted(create_beside(session, model.offer, missing, token))
             by_rank = await staying()
     if not by_rank.keys() >= set(ranks):
         raise FastGPUError("a node vanished")

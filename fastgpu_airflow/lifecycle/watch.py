@@ -39,8 +39,16 @@ class Watch:
     async def until_ended(self) -> Journal:
         """Until the attempt has ended on every node, and all that it made is in the store."""
         await self._endings.find_nodes()
-        following = map(self._follow, self._endings.nodes.values())
-        async with in_background([*following, self._prepare_successors()]) as followers:
+        async with in_background([self._prepare_successors()]):
+            return await self._endings.collect(await self._await_reason_to_stop())
+
+    async def cut_short(self) -> Journal:
+        """Stop it now. No restart will follow, so a silent node is kept: it may hold the only copy."""
+        await self._endings.find_nodes()
+        return await self._endings.collect(Outcome.CANCELLED, keep_silent_nodes=True)
+
+    async def _await_reason_to_stop(self) -> str:
+        async with in_background(map(self._follow, self._endings.nodes.values())) as followers:
             while (reason := await self._reason_to_stop()) is None:
                 for follower in followers:
                     if follower.done():
@@ -48,12 +56,7 @@ class Watch:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), self._timing.poll)
                 self._changed.clear()
-        return await self._endings.collect(reason)
-
-    async def cut_short(self) -> Journal:
-        """Stop it now. No restart will follow, so a silent node is kept: it may hold the only copy."""
-        await self._endings.find_nodes()
-        return await self._endings.collect(Outcome.CANCELLED, keep_silent_nodes=True)
+        return reason
 
     async def _follow(self, node: Node) -> None:
         warned = False
@@ -71,9 +74,13 @@ class Watch:
 
     async def _prepare_successors(self) -> None:
         await self._noticed.wait()
-        await standby.prepare(self._session, self._journal, self._attempt, self._still_needed(self._doomed()))
-        self._relieved_at = self._timing.now()
-        self._changed.set()
+        try:
+            await standby.prepare(
+                self._session, self._journal, self._attempt, self._still_needed(self._doomed())
+            )
+        finally:
+            self._relieved_at = self._timing.now()
+            self._changed.set()
 
     async def _reason_to_stop(self) -> str | None:
         """The ending to give to nodes that are still running, once it is time to."""

@@ -1,10 +1,13 @@
 import os
+import shutil
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from fastgpu_airflow.agent import pieces
+from fastgpu_airflow.agent.folder import Folder
 from fastgpu_airflow.agent.wire import AgentError
 from fastgpu_airflow.stores.base import Vantage
 from fastgpu_airflow.stores.file import PathSource
@@ -102,6 +105,26 @@ def test_an_input_keeps_nothing_that_a_job_has_added_or_swapped(node, tmp_path):
     assert read(node.root) == {"a": b"1", "b": b"2", "sub/c": b"3"}
     assert sorted(path.name for path in node.root.iterdir()) == ["a", "b", "sub"]
     assert read(tmp_path / "elsewhere") == {"c": b"untouched"}
+
+
+def test_a_file_that_has_only_become_executable_is_brought_up_to_date(node):
+    node.fetch(file(b"1"))
+
+    node.fetch({**file(b"1"), "executable": True})
+
+    assert os.access(node.root / "x", os.X_OK)
+
+
+@pytest.mark.parametrize(("free", "left"), [(10, []), (1000, ["old"])])
+def test_on_a_tight_disk_an_earlier_listing_makes_room_at_once(node, monkeypatch, free, left):
+    node.fetch(file(b"1", "old"), exact=True)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+    folder = Folder(node.root, node.journal, exact=True)
+    folder.begin(lambda: None)
+
+    folder.make_space(lambda: 100)
+
+    assert list(read(node.root)) == left
 
 
 @pytest.mark.parametrize("path", ["../x", "a/../../x", "..", "a//x", "a\0"])

@@ -12,6 +12,7 @@ import pytest
 from fastgpu_airflow.agent.pieces import PIECE_BYTES
 from fastgpu_airflow.lifecycle import ahead, batches
 from fastgpu_airflow.lifecycle.fleet import Fleet
+from tests.clouds.support import cancel
 from tests.harness import eventually
 from tests.transfers import open_harness, read
 
@@ -99,8 +100,7 @@ async def test_a_replacement_gets_inputs_from_survivors_unless_their_job_changed
     await harness.step("launch", run)
     training = asyncio.create_task(harness.step("watch", run))
     await harness.until_logged("] ready", times=3)
-    training.cancel()
-    await asyncio.wait([training])
+    await cancel(training)
     before = served(harness)
 
     await lose(harness, run, 2)
@@ -121,9 +121,10 @@ async def test_a_checkpoint_is_restored_to_all_nodes_for_one_download(harness):
     run = harness.describe(script, nodes=3)
     training = asyncio.create_task(harness.step("train", run))
     await eventually(lambda: "_state/run.json" in harness.stored() and harness.journal().cuts)
+    await cancel(training)
 
     await lose(harness, run, 0)
-    await training
+    await harness.step("train", run)
 
     requests = [r for r in harness.emulator.oss.requests if r.operation == "GetObject"]
     assert harness.text.count("] 100000") == 3

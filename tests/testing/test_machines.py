@@ -8,6 +8,7 @@ import sys
 
 import asyncssh
 import pytest
+import tenacity
 
 from fastgpu_airflow.testing import SandboxUnavailableError, SshHost
 from fastgpu_airflow.testing.machines import sandbox as sandbox_module
@@ -49,6 +50,14 @@ def ssh(address, port, command, *, key=LOGIN_KEY, host_key=HOST_KEY):
     return asyncio.run(run())
 
 
+# sshd acts on a SIGHUP some time after it was sent, and refuses connections while it does.
+once_restarted = tenacity.retry(
+    retry=tenacity.retry_if_exception_type((ConnectionError, asyncssh.ConnectionLost)),
+    wait=tenacity.wait_fixed(0.05),
+    stop=tenacity.stop_after_delay(30),
+)
+
+
 def ssh_port(account):
     return int(account.cloud.connection_extra()["ssh_port"])
 
@@ -66,8 +75,8 @@ def test_user_data_sets_up_a_verified_login_on_both_addresses(account):
     (instance,) = account.launch(HostName="node-0", UserData=user_data, InternetMaxBandwidthOut=5)
     instance.machine.wait_until_booted()
     for address in (instance.private_ip, instance.public_ip):
-        wait_until(lambda address=address: greets(address, ssh_port(account)))
-        assert ssh(address, ssh_port(account), "hostname; id -u; python3 -c 'print(1)'") == "node-0\n0\n1\n"
+        command = "hostname; id -u; python3 -c 'print(1)'"
+        assert once_restarted(ssh)(address, ssh_port(account), command) == "node-0\n0\n1\n"
 
     account.cloud.reboot(instance.id)
     instance.machine.wait_until_booted()
