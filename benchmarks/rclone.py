@@ -17,7 +17,7 @@ _ALWAYS = """
     --no-check-dest --s3-no-check-bucket --s3-no-head --use-server-modtime --fast-list --inplace --stats=0
     --no-update-dir-modtime --local-no-set-modtime --local-no-preallocate
 """
-# The store checks each part's MD5. The last flag only leaves out one more pass, for an MD5 of the whole file.
+# Each part still goes with its MD5. The last flag only leaves out one more pass, for that of the whole file.
 _PARTS = "--multi-thread-cutoff=50M --s3-upload-cutoff=50M --s3-chunk-size=16M --s3-disable-checksum"
 _FLAGS = {
     "large": f"--transfers=4 {_PARTS}",

@@ -86,7 +86,7 @@ class Connection:
         elif unchecked == "true":
             options["known_hosts"] = None
         elif known_hosts := extra.get("known_hosts"):
-            options["known_hosts"] = known_hosts
+            options["known_hosts"] = None if known_hosts.lower() == "none" else known_hosts
         return options
 
 

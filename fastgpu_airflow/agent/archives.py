@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Iterator, NamedTuple
 
+from . import clearing
 from .files import is_safe, walk
 from .parallel import Workers
 from .pieces import is_archive
@@ -48,7 +49,7 @@ class Unpacking:
         self._doubles: list[tuple[Path, str, str]] = []
 
     def run(self) -> None:
-        shutil.rmtree(self._target, ignore_errors=True)
+        clearing.remove(self._target)
         self._target.mkdir(parents=True)
         found, archives = list(walk(self._source)), []
         for file in found:

@@ -18,6 +18,7 @@ from .attempt import Attempt
 from .files import Found, describe, make_room, walk
 from .holds import Holds, hold_of
 from .home import Home, recall, remember
+from .mounts import refuse_mounts
 from .rests import LOG, Rest, RestFinder, State
 from .upload import Outgoing, Uploader
 from .wire import AgentError, Json
@@ -65,6 +66,7 @@ class Checkpoints:
 
     def keep_only(self, wanted: dict[str, Json]) -> set[str]:
         """Before a restore: empty the folder of all but these entries, and say which of them it has."""
+        refuse_mounts(self._home.checkpoints)
         known, kept = {**self._foreign, **self._entries}, set()
         for file in list(walk(self._home.checkpoints)):
             digest = known.get(file, {}).get("sha256")

@@ -9,10 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from .home import Home, recall, remember, sync_folder
+from .mounts import refuse_mounts
 
 
 def clear(home: Home) -> Path:
     """Leave code, inputs and the records of them. Returns where those wait for `make_lasting`."""
+    refuse_mounts(home.root)
     home.create()
     # First, since it says that the node may hold results.
     remove(home.state / "attempt.json")
@@ -37,6 +39,7 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
+    refuse_mounts(path)
     # Tools such as Go's leave folders that not even their owner may write to.
     _open_up(path)
     for folder, children, _ in os.walk(path):

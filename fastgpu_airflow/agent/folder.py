@@ -11,6 +11,7 @@ from typing import Callable, Iterator
 
 from .crc import crc64
 from .files import make_folder, make_room, parents_of, require_safe, sha256_of
+from .mounts import refuse_mounts
 from .pieces import Fetched, Piece, crcs_agree, cut
 from .receipts import Receipts, digest
 from .sources import Stream
@@ -80,6 +81,8 @@ class Folder:
     def prune(self) -> None:
         """At the end of the listing, remove what does not belong to it."""
         if not self._began_empty and (self._exact or self._unlisted):
+            if self._exact:
+                refuse_mounts(self.root)
             self._prune("")
         for key in self._unlisted:
             self._receipts.note_removal(key)

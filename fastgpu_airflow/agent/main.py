@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import resource
 import signal
 import socket
 import sys
@@ -20,6 +21,7 @@ from .wire import GREETING
 _LOCK = "agent.lock"
 # Relative to the home, because a socket's path is limited to about 100 bytes.
 _SOCKET = "agent.sock"
+_OPEN_FILES = 65_536
 
 
 def main(action: str, folder: str, rank: str, run: str = "") -> None:
@@ -97,12 +99,19 @@ def _start_daemon(home: Home, rank: int, lock: TextIO) -> None:
             log = os.open(home.state / "agent.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             os.dup2(log, 1)
             os.dup2(log, 2)
+            _allow_open_files()
             Server(home, rank, listener).run()
         except BaseException as error:  # noqa: BLE001 - the child must never return into its parent's code
             sys.excepthook(type(error), error, error.__traceback__)
         finally:
             processes.end(f"{home.root}:", None, grace=1)
             os._exit(0)
+
+
+def _allow_open_files() -> None:
+    """Each input may have two hundred connections, and a login usually allows 1,024 descriptors in all."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def _bridge(stream: socket.socket) -> None:

@@ -15,11 +15,13 @@ from . import processes, shell
 from .home import Home
 from .logs import tail
 from .marks import SETUP, Marks
+from .mounts import mount_points
 from .recorder import Recorder
 from .wire import Json
 
 _DPKG_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/apt/lists/lock")
 _DPKG_PATIENCE = 900
+_FOR_THIS_RUN = "this run's setup"
 
 
 class Setup:
@@ -47,20 +49,23 @@ class Setup:
         """It runs once for each key, and not at all if this recipe has succeeded here on the same code."""
         if self.status and self.status["key"] == key:
             return
-        if self._marks.get(SETUP) in (recipe, key):
+        if self._marks.get(SETUP) == recipe or self._marks.get(_FOR_THIS_RUN) == key:
             self.status = {"key": key, "result": {"code": 0, "skipped": True}}
             return
-        self._marks.set(SETUP, None)
+        for mark in (SETUP, _FOR_THIS_RUN):
+            self._marks.set(mark, None)
         self.status = {"key": key, "result": None}
         running = self.status
 
         def run() -> None:
+            mounted = mount_points()
             result = self._run(key, script, env)
             self._environment = None  # It may have changed the profile.
             if self.status is running:
                 with suppress(OSError):
                     if result["code"] == 0:
-                        self._marks.set(SETUP, recipe if self._outlasts_the_run(inputs) else key)
+                        lasts = mount_points() == mounted and self._outlasts_the_run(inputs)
+                        self._marks.set(*(SETUP, recipe) if lasts else (_FOR_THIS_RUN, key))
                 self.status = {"key": key, "result": result}
             self._changed()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import threading
 import time
 import traceback
@@ -11,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Collection, Iterator
 
-from . import web
+from . import clearing, web
 from .files import make_folder, walk
 from .fill import Fill
 from .folder import Folder
@@ -139,7 +138,7 @@ class Staging:
         if area != "code" or receipts.exists():
             self._marks.set(made_from(area), None)
             self._marks.set(area, None)
-            shutil.rmtree(self._home.root / area, ignore_errors=True)
+            clearing.remove(self._home.root / area)
             receipts.unlink(missing_ok=True)
             self._home.create()
 

@@ -43,7 +43,7 @@ class AirflowAccess:
         return secret
 
     async def keep_cluster_secret(self, name: str, secret: str) -> bool:
-        description = "SSH keys of a cluster; removed when it is released"
+        description = "SSH keys of a cluster; remove it only once no node of that name is left"
         try:
             await asyncio.to_thread(Variable.set, _secret_variable(name), secret, description)
         except ImportError:  # How Airflow says that variables can be set only from within a task.

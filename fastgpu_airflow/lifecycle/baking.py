@@ -5,13 +5,13 @@ An image only saves time, so nothing here may fail a run or keep a GPU billed.
 
 import asyncio
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from fastgpu_airflow.clouds.base import Bakery, Image, Node, bakery_of
 from fastgpu_airflow.lifecycle.journal import Journal
 from fastgpu_airflow.lifecycle.session import Session
-from fastgpu_airflow.specs.errors import FastGPUError
+from fastgpu_airflow.specs.errors import FastGPUError, PermanentError
 from fastgpu_airflow.specs.outcome import Outcome
 
 MAX_IMAGES = 5
@@ -70,6 +70,9 @@ async def prune(session: Session, used: Collection[str] = (), only_if_any: bool 
     with _warning(session, "prune baked images"):
         images = await bakery.images()
         if only_if_any and not images:
+            # The last one's snapshot may be left. An identity that never bakes need not be allowed to look.
+            with suppress(PermanentError):
+                await bakery.delete([])
             return
         in_use = [image for image in images if image.key in used and image.is_ready]
         for image in in_use:

@@ -54,7 +54,6 @@ async def reap(
                 reaped.append(run.name)
     if rented and not (dry_run or failures):
         async with controller.session(upkeep_run(deployment, bake=True)) as session:
-            # An identity that never bakes need not be allowed to look at snapshots.
             await baking.prune(session, only_if_any=True)
     if failures:
         raise TransientError("\n".join(failures))

@@ -68,7 +68,12 @@ async def launch(session: Session, ahead: Sequence[str] = ()) -> int | None:
     with suppress(RunOverError):
         number = await launching.launch(session)
         with suppress(FastGPUError, TimeoutError):
-            if "watch" in ahead and await running_ahead.job_ends_at_once(session):
+            # Baking takes longer than a step may run ahead, and is not taken up again.
+            if (
+                "watch" in ahead
+                and not session.run.cluster.bake
+                and await running_ahead.job_ends_at_once(session)
+            ):
                 await asyncio.wait_for(watch(session), running_ahead.LONGEST_SECONDS)
         return number
     await _raise_unless_succeeded(session, unless_it_ran="watch" in ahead)

@@ -31,7 +31,7 @@ RENTED = f"cluster: {{instance_type: {GPU_TYPE}}}\njob: {{command: 'true'}}\nout
         (LOCAL.replace("'true'", "'true', secret_env: {A: 'env:UNSET'}"), "env:UNSET is not set"),
         (LOCAL + "inputs: {data: absent}", "inputs.data"),
         (LOCAL + "inputs: [data]", "inputs: expected `key: value` fields"),
-        (LOCAL + "inputs: {data: 'https://[oops'}", "inputs.data: is not a valid URL"),
+        (LOCAL + "inputs: {data: 'https://[oops'}", "inputs.data.location: is not a valid URL"),
         (LOCAL + "output: again", "line 4: 'output' is given twice"),
         (LOCAL + "inputs:\n\tdata: x", "line 5: indent with spaces, not tabs"),
         (LOCAL + "name: !!int seven", "does not fit its `!!` tag"),

@@ -125,6 +125,17 @@ async def test_the_reaper_prunes_our_unused_images_with_their_snapshots_even_if_
     assert [snapshot.id for snapshot in cloud.snapshots] == [image.snapshot_id for image in cloud.images]
 
 
+async def test_the_reaper_comes_back_for_the_snapshot_of_the_last_image(ecs, cloud):
+    await use(ecs, "only")
+    cloud.clock.advance(15 * DAY)
+    assert not await survives(reap(ecs.controller, "tests", has_ended), changes=2)
+    assert (len(cloud.images), len(cloud.snapshots)) == (0, 1)
+
+    await reap(ecs.controller, "tests", has_ended)
+
+    assert cloud.leaks() == []
+
+
 async def test_drop_leaves_nothing_billed(ecs, cloud):
     await use(ecs, "first")
     assert len(cloud.leaks()) == 2

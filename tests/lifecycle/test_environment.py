@@ -1,6 +1,7 @@
 """What a job finds on its node, and what must never leave it."""
 
 import json
+import resource
 import shlex
 import socket
 import subprocess
@@ -209,3 +210,14 @@ async def test_a_secret_reaches_the_job_and_nothing_that_is_shown_or_stored(loca
     assert "[setup-node0] setup has ***" in local.lines
     assert manifest["message"].endswith("split ***\n  + test -z ***")
     assert not any(secret.encode() in data for data in (*seen, *local.stored().values(), local.text.encode()))
+
+
+async def test_the_usual_limit_on_open_files_is_raised(local):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+    try:
+        await local.whole(local.describe("echo limit $(ulimit -Sn)", nodes=1))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+    assert f"limit {min(hard, 65_536)}" in local.text

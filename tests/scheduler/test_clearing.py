@@ -15,6 +15,7 @@ def test_clearing_steps_under_way_keeps_the_nodes_and_runs_the_job_once(cloud, t
         run.clear("provision")
         run.until(lambda: run.task("provision")["try_number"] == 2)
     run.until(lambda: any((node.root_path / "root/setting-up").exists() for node in run.nodes))
+    run.until_state("stage", "deferred")
     run.clear("stage")
     run.until(lambda: run.task("stage")["try_number"] == 2)
     run.open_gate("set-up")

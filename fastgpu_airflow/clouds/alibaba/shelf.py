@@ -68,6 +68,9 @@ class EcsShelf:
         return [node.id for node in won]
 
     async def put(self, nodes: Sequence[Node], expires: float, for_image: bool = False) -> list[Node]:
+        # Tags are changed by id, and another controller of this run may have handed the nodes on by now.
+        held = {node.id for node in await self._held.nodes()}
+        nodes = [node for node in nodes if node.id in held]
         await together(self._mark_as_misfit(node) for node in nodes if for_image or not self._is_marked(node))
         # A cleared node cannot say where its results belong, so it must no longer seem to hold any.
         await self._held.untag(nodes, instances.HOLDS_RESULTS, self._claim)
